@@ -24,6 +24,10 @@ ELEMENTWISE = [
     *_same("sqrt reciprocal log log1p", "lib.{}(positive)"),
     *_same("arcsin arccos arctanh", "lib.{}(x * 0.4)"),
     *_same("sigmoid softplus silu elu relu leaky_relu", "lib.{}(x)", torch="nn.{}(x)", jax="nn.{}(x)"),
+    *_same("relu6 mish selu", "lib.{}(x)", torch="nn.{}(x)", jax="nn.{}(x)"),
+    Of("glu", "heads.glu()", "nn.glu(heads)", "nn.glu(heads)"),
+    Of("hardsigmoid", "x.hardsigmoid()", "nn.hardsigmoid(x)", "nn.hard_sigmoid(x)"),
+    Of("hardswish", "x.hardswish()", "nn.hardswish(x)", "nn.hard_swish(x)"),
     *_same("maximum minimum arctan2 logaddexp", "lib.{}(x, y)"),
     *(Constant(name, f"lib.{name}(x)") for name in ("isnan", "isinf", "isfinite")),
     *(Of(name, f"x {sign} positive") for name, sign in zip(["add", "sub", "mul", "truediv", "mod"], "+-*/%")),
@@ -224,6 +228,11 @@ _PER_CHANNEL = " * layer['weight'][:, None, None] + layer['bias'][:, None, None]
 _CONVOLVED = "lax.conv_general_dilated(images, layer['weight'], {}) + layer['bias'][:, None, None]"
 _WINDOWS = "images[..., : side // 2 * 2, : side // 2 * 2].reshape(-1, c, side // 2, 2, side // 2, 2)"
 _ATTENDED = "nn.dot_product_attention(*[heads.swapaxes(1, 2)] * 3, is_causal={}).swapaxes(1, 2)"
+_FEWER = "heads[:, :2]"
+_ROTATED = (
+    "(lambda a, b, cos, sin: lib.{}([a * cos - b * sin, b * cos + a * sin], -1))({}, {}, *(lambda t: (lib.cos(t), "
+    "lib.sin(t)))(lib.arange(2 * time)[:, None] * 1e4 ** (lib.arange(w // 4) / -(w // 4))))"
+)
 _BLOCK = "(w, 2, 2 * w, 0.0{})"
 LAYERS = [
     _layer("Linear", "Linear(w, w)", "tokens", "tokens @ layer['weight'].T + layer['bias']"),
@@ -281,6 +290,26 @@ LAYERS = [
         "nn.attention(heads, heads, heads, causal=True)",
         "nn.scaled_dot_product_attention(heads, heads, heads, is_causal=True)",
         _ATTENDED.format(True),
+    ),
+    *(
+        Of(
+            f"attention.{name}",
+            f"nn.attention({query}, {_FEWER}, {_FEWER}, causal=True, enable_gqa=True)",
+            f"nn.scaled_dot_product_attention({query}, {_FEWER}, {_FEWER}, is_causal={causal}, enable_gqa=True)",
+            f"nn.dot_product_attention({query}.swapaxes(1, 2), *[{_FEWER}.swapaxes(1, 2)] * 2, is_causal={causal})"
+            ".swapaxes(1, 2)",
+        )
+        for name, query, causal in [("grouped", "heads", True), ("grouped.step", "heads[:, :, -1:]", False)]
+    ),
+    Of(
+        "rotary_embedding",
+        "nn.rotary_embedding(heads)",
+        *[_ROTATED.format(join, "heads[..., : w // 4]", "heads[..., w // 4 :]") for join in ("cat", "concatenate")],
+    ),
+    Of(
+        "rotary_embedding.interleaved",
+        "nn.rotary_embedding(heads, interleaved=True)",
+        *[_ROTATED.format("stack", "heads[..., ::2]", "heads[..., 1::2]") + ".reshape(heads.shape)"] * 2,
     ),
     *(
         Of(name, "layer(tokens)[0]", jax="", layer=f"nn.{name}(w, w)", torch_layer=f"nn.{name}(w, w, batch_first=True)")

@@ -1,11 +1,11 @@
 """Element-wise functions and softmax as layers."""
 
-from typing import Generic, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias
 
 from ..dtypes import f32
 from ..primitives.layout import reshape
 from ..shapes.dims import Axis
-from ..shapes.rules.layers import slopes
+from ..shapes.rules.layers import glu, slopes
 from ..shapes.rules.reductions import along
 from ..tensor.declaration import Settings, layer
 from ..tensor.operations import activations, elementwise, softmax
@@ -54,6 +54,41 @@ class Softplus(Module):
 
     def forward(self, x: Tensor[S, F, D, T]) -> Tensor[S, F, D, T]:
         return activations.softplus(x)
+
+
+class ReLU6(Module):
+    """x held between 0 and 6."""
+
+    def forward(self, x: Tensor[S, F, D, T]) -> Tensor[S, F, D, T]:
+        return activations.relu6(x)
+
+
+class Hardsigmoid(Module):
+    """relu6(x + 3) / 6."""
+
+    def forward(self, x: Tensor[S, F, D, T]) -> Tensor[S, F, D, T]:
+        return activations.hardsigmoid(x)
+
+
+class Hardswish(Module):
+    """x * hardsigmoid(x)."""
+
+    def forward(self, x: Tensor[S, F, D, T]) -> Tensor[S, F, D, T]:
+        return activations.hardswish(x)
+
+
+class Mish(Module):
+    """x * tanh(softplus(x))."""
+
+    def forward(self, x: Tensor[S, F, D, T]) -> Tensor[S, F, D, T]:
+        return activations.mish(x)
+
+
+class SELU(Module):
+    """1.0507 * elu(x, 1.6733)."""
+
+    def forward(self, x: Tensor[S, F, D, T]) -> Tensor[S, F, D, T]:
+        return activations.selu(x)
 
 
 class Sin(Module):
@@ -162,6 +197,17 @@ class LogSoftmax(Module, Generic[Settings]):
 
     def forward(self, x: Tensor[S, F, D, T]) -> Tensor[S, F, D, T]:
         return softmax.log_softmax(x, self.axis)
+
+
+@layer(glu)
+class GLU(Module, Generic[Settings]):
+    """The first half of an axis, times the sigmoid of its second half."""
+
+    def __init__(self, axis: Axis = -1) -> None:
+        self.axis: Axis = axis
+
+    def forward(self, x: Tensor[Any, F, D, T]) -> Tensor[Any, F, D, T]:
+        return activations.glu(x, self.axis)
 
 
 @layer(slopes)

@@ -8,6 +8,7 @@ from .. import dtypes
 from ..dtypes import FLOATS, DtypeError
 from ..primitives.values import Value
 from ..shapes.dims import ShapeError
+from ..shapes.sizes import Dims
 from ..shapes.targets import Open, read_size
 from ..tensor.operands import operands
 from ..tensor.tensor import NO_VALUE, AnyTensor, Scalar, Tensor
@@ -31,6 +32,11 @@ def require_tensors(operation: str, *arguments: object) -> None:
     for argument in arguments:
         if not isinstance(argument, Tensor):
             raise TypeError(f"{operation} takes tensors, not {type(argument).__name__}: make one with dev.tensor()")
+
+
+def optional_shape(tensor: AnyTensor | None) -> Dims | None:
+    """The shape of an argument that may be left out."""
+    return None if tensor is None else tensor.shape
 
 
 def size_of(size: Any) -> Any:

@@ -1,7 +1,7 @@
 """Attention over (..., time, features). `True` in a mask means attend."""
 
 from itertools import accumulate
-from math import inf
+from math import inf, prod
 from typing import Any, Generic
 
 from ..compounds.attention import attend
@@ -13,24 +13,19 @@ from ..primitives.values import Value
 from ..shapes.dims import Size
 from ..shapes.expressions import Given
 from ..shapes.rules import construction, sequences as rules
-from ..shapes.sizes import Dims
 from ..tensor.compounds import apply
 from ..tensor.declaration import AnyDtype, Settings, layer, operation
 from ..tensor.random import generator
 from ..tensor.scripts import scripted
 from ..tensor.state import Param
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, float_values, in_range, size_of
+from .arguments import count_of, float_values, in_range, optional_shape, size_of
 from .dropout_layers import not_training
 from .init import xavier_uniform_
 from .linear import Linear, affine
 from .module import Module
 from .parameters import fill, new_parameter
 from .variables import D, E, Leading, Width
-
-
-def _shape(tensor: AnyTensor | None) -> Dims | None:
-    return None if tensor is None else tensor.shape
 
 
 def _present(name: str, like: AnyTensor, *masks: AnyTensor | None) -> tuple[AnyTensor, ...]:
@@ -54,6 +49,24 @@ def _attend(
     return apply(attend, query, seeds, key, value, *masks, causal=bool(causal), dropout=dropout)[0]
 
 
+def _in_groups(query: Value, key: Value, value: Value, masks: list[Value], causal: bool, *settings: Any) -> Value:
+    """`_attend`, with each head of the keys shared by consecutive heads of the query."""
+    groups, steps = key.shape[-3], query.shape[-2]
+    members = query.shape[-3] // groups
+    is_alike = steps == 1 or (not causal and all(prod(mask.shape[-3:-1]) == 1 for mask in masks))
+
+    def split(x: Value) -> Value:
+        if x.ndim < 3:
+            return x
+        *leading, heads, rows, columns = x.shape
+        outer, inner = (heads, 1) if heads in (1, groups) else (groups, members)
+        return reshape(x, (*leading, *([outer, inner * rows] if is_alike else [outer, inner, rows]), columns))
+
+    # Where no mask tells its steps apart, a group is one longer sequence of queries, which reads the keys once.
+    mixed = _attend(split(query), split(key), split(value), list(map(split, masks)), causal and not is_alike, *settings)
+    return reshape(mixed, (*query.shape[:-1], value.shape[-1]))
+
+
 @operation(rules.attention, accepts=Float, exposure="function")
 def attention(
     query: AnyTensor,
@@ -64,12 +77,14 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
     dropout_p: float = 0.0,
+    enable_gqa: bool = False,
 ) -> AnyTensor:
     """softmax(query @ key.mT * scale) @ value, where `scale` is 1 / sqrt(features) by default.
 
     `mask` broadcasts to (..., queries, keys): a boolean one says what may be attended to, and a float one is
     added to the scores. `causal` aligns the last query with the last key. A query that sees no key gives zeros.
-    `dropout_p` always applies. Memory grows only linearly with long sequences.
+    `dropout_p` always applies. Memory grows only linearly with long sequences. With `enable_gqa`, the key and the value
+    may have fewer heads, on axis -3, than the query: each serves a run of the query's heads, and is not copied.
 
     >>> values = dev.tensor([[2.0], [6.0]])
     >>> nn.attention(dev.zeros((2, 4)), dev.zeros((2, 4)), values, causal=True).tolist()
@@ -78,10 +93,11 @@ def attention(
     queries, keys, values, *masks = float_values(
         "attention", query, key, value, beside=_present("attention", query, mask)
     )
-    shape = rules.attention(query.shape, key.shape, value.shape, _shape(mask))
+    shape = rules.attention(query.shape, key.shape, value.shape, optional_shape(mask), enable_gqa)
     dropout = in_range("dropout_p", dropout_p, 0, 1, closed=True)
     factor = None if scale is None else in_range("scale", scale, -inf)
-    return result(_attend(queries, keys, values, masks, causal, factor, dropout), shape, query)
+    formula = _in_groups if enable_gqa and keys.shape[-3] != queries.shape[-3] else _attend
+    return result(formula(queries, keys, values, masks, causal, factor, dropout), shape, query)
 
 
 @layer(rules.multihead_attention)
@@ -158,7 +174,7 @@ class MultiheadAttention(Module, Generic[Width, E, Settings]):
         parameters = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight, self.in_proj_weight, self.in_proj_bias
         found = float_values(name, query, key, value, *parameters, beside=_present(name, query, mask, key_mask))
         inputs, weights, (packed, bias), masks = found[:3], found[3:6], found[6:8], found[8:]
-        shapes = key.shape, value.shape, _shape(mask), _shape(key_mask)
+        shapes = key.shape, value.shape, optional_shape(mask), optional_shape(key_mask)
         rules.multihead_attention(query.shape, self.embed_dim, self.num_heads, *shapes, self.kdim, self.vdim)
 
         parts = [range(stop - width, stop) for width, stop in zip(self._widths, accumulate(self._widths))]

@@ -8,7 +8,7 @@ from shapetensor.tensor.tensor import AnyTensor, NoneTape, OwnedTape, Tensor
 from shapetensor.tensor.variables import A0, A1, A2, A3, A4, SomeDtype, SomeNumber, SomeOrdered, SomeReal, SomeInexact, SomeFloat, SomeComplex, S, D, T1, Bs, Whole, Fractional, Numeric, Unknown, UnknownShape, NoSuchAxis
 
 
-__all__ = ['abs', 'angle', 'arccos', 'arcsin', 'arctan', 'arctan2', 'arctanh', 'block', 'ceil', 'clip', 'concat', 'conj', 'cos', 'cosh', 'dot', 'einsum', 'elu', 'erf', 'exp', 'expm1', 'floor', 'gelu', 'imag', 'isfinite', 'isinf', 'isnan', 'kron', 'leaky_relu', 'log', 'log1p', 'log_softmax', 'logaddexp', 'make_complex', 'maximum', 'minimum', 'nan_to_num', 'normalize', 'outer', 'real', 'reciprocal', 'relu', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'stack', 'tan', 'tanh', 'where']
+__all__ = ['abs', 'angle', 'arccos', 'arcsin', 'arctan', 'arctan2', 'arctanh', 'block', 'ceil', 'clip', 'concat', 'conj', 'cos', 'cosh', 'dot', 'einsum', 'elu', 'erf', 'exp', 'expm1', 'floor', 'gelu', 'glu', 'hardsigmoid', 'hardswish', 'imag', 'isfinite', 'isinf', 'isnan', 'kron', 'leaky_relu', 'log', 'log1p', 'log_softmax', 'logaddexp', 'make_complex', 'maximum', 'minimum', 'mish', 'nan_to_num', 'normalize', 'outer', 'real', 'reciprocal', 'relu', 'relu6', 'round', 'rsqrt', 'selu', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'stack', 'tan', 'tanh', 'where']
 
 @overload
 def abs(x: Tensor[S, c64, D, T1]) -> Tensor[S, f32, D, T1]: """The absolute value, with gradient 0 at 0."""
@@ -248,6 +248,68 @@ def exp(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """e
 def expm1(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """exp(x) - 1, accurate near 0."""
 def floor(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The nearest whole number below, with gradient 0."""
 def gelu(x: Tensor[S, SomeFloat, D, T1], approximate: Literal['none', 'tanh'] = ...) -> Tensor[S, SomeFloat, D, T1]: """x times the standard normal distribution function of x, or GPT-2's `"tanh"` approximation of that."""
+@overload
+def glu(x: Tensor[UnknownShape, SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*Bs, A0], SomeFloat, D, T1], axis: Literal[-1] = ...) -> Tensor[tuple[*Bs, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, *Bs], SomeFloat, D, T1], axis: Literal[0]) -> Tensor[tuple[Any, *Bs], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: Literal[-2]) -> Tensor[tuple[*Bs, Any, A1], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: Literal[-1] = ...) -> Tensor[tuple[*Bs, A0, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0], SomeFloat, D, T1], axis: Literal[0, -1] = ...) -> Tensor[tuple[Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1], SomeFloat, D, T1], axis: Literal[0, -2]) -> Tensor[tuple[Any, A1], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1], SomeFloat, D, T1], axis: Literal[1, -1] = ...) -> Tensor[tuple[A0, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[0, -3]) -> Tensor[tuple[Any, A1, A2], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[1, -2]) -> Tensor[tuple[A0, Any, A2], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[2, -1] = ...) -> Tensor[tuple[A0, A1, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[0, -4]) -> Tensor[tuple[Any, A1, A2, A3], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[1, -3]) -> Tensor[tuple[A0, Any, A2, A3], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[2, -2]) -> Tensor[tuple[A0, A1, Any, A3], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[3, -1] = ...) -> Tensor[tuple[A0, A1, A2, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[Any], SomeFloat, D, T1], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2]) -> NoSuchAxis: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[Any, Any], SomeFloat, D, T1], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3]) -> NoSuchAxis: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[Any, Any, Any], SomeFloat, D, T1], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4]) -> NoSuchAxis: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[Any, Any, Any, Any], SomeFloat, D, T1], axis: Literal[4, 5, 6, -7, -6, -5]) -> NoSuchAxis: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*tuple[Any, ...], Unknown], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*tuple[Any, ...], Unknown, Any], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*tuple[Any, ...], Unknown, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*Bs, A0], SomeFloat, D, T1], axis: type[A0]) -> Tensor[tuple[*Bs, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, *Bs], SomeFloat, D, T1], axis: type[A0]) -> Tensor[tuple[Any, *Bs], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: type[A0]) -> Tensor[tuple[*Bs, Any, A1], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: type[A1]) -> Tensor[tuple[*Bs, A0, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: type[A1]) -> Tensor[tuple[A0, Any, A2, A3], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[S, SomeFloat, D, T1], axis: int = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+@overload
+def glu(x: Tensor[tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+def hardsigmoid(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """relu6(x + 3) / 6."""
+def hardswish(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x * hardsigmoid(x)."""
 @overload
 def imag(x: Tensor[S, c64, D, T1]) -> Tensor[S, f32, D, T1]: """The imaginary part."""
 @overload
@@ -795,6 +857,7 @@ def minimum(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeOrdered, 
 def minimum(x: Tensor[Any, SomeOrdered, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeOrdered, D, NoneTape]) -> Tensor[Any, SomeOrdered, D, T1]: """The smaller of each pair; NaN if either is. A tie gives half the gradient to each."""
 @overload
 def minimum(x: Tensor[Any, SomeOrdered, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeOrdered, D, Any]) -> Tensor[Any, SomeOrdered, D, Any]: """The smaller of each pair; NaN if either is. A tie gives half the gradient to each."""
+def mish(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x * tanh(softplus(x))."""
 def nan_to_num(x: Tensor[S, SomeFloat, D, T1], nan: float = ..., posinf: float | None = ..., neginf: float | None = ...) -> Tensor[S, SomeFloat, D, T1]: """NaN and the infinities replaced, with gradient 0 there; the infinities by default with the finite extremes."""
 @overload
 def normalize(x: Tensor[S, SomeFloat, D, T1], axis: Literal[-1, 0] = ..., *, eps: float = ...) -> Tensor[S, SomeFloat, D, T1]: """(x - mean) / sqrt(var + eps), over an axis or a tuple of them."""
@@ -856,8 +919,10 @@ def real(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The 
 def real(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, Any, D, T1]: """The real part."""
 def reciprocal(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """1 / x."""
 def relu(x: Tensor[S, SomeReal, D, T1]) -> Tensor[S, SomeReal, D, T1]: """max(x, 0), with gradient 0 at 0."""
+def relu6(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x held between 0 and 6. The gradient is 0 at both corners."""
 def round(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The nearest whole and the even one of two, with gradient 0."""
 def rsqrt(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """1 / sqrt(x)."""
+def selu(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """1.0507 * elu(x, 1.6733), which keeps a mean of 0 and a variance of 1."""
 def sigmoid(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """1 / (1 + exp(-x))."""
 def sign(x: Tensor[S, SomeReal, D, T1]) -> Tensor[S, SomeReal, D, T1]: """-1, 0 or 1."""
 def silu(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x * sigmoid(x)."""

@@ -873,6 +873,71 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def softplus(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """log(1 + exp(x)), without overflow."""
     def silu(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x * sigmoid(x)."""
     def gelu(self: TensorMethods[Float, S, SomeFloat, D, T1], approximate: Literal['none', 'tanh'] = ...) -> Tensor[S, SomeFloat, D, T1]: """x times the standard normal distribution function of x, or GPT-2's `"tanh"` approximation of that."""
+    def relu6(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x held between 0 and 6. The gradient is 0 at both corners."""
+    def hardsigmoid(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """relu6(x + 3) / 6."""
+    def hardswish(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x * hardsigmoid(x)."""
+    def mish(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x * tanh(softplus(x))."""
+    def selu(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """1.0507 * elu(x, 1.6733), which keeps a mean of 0 and a variance of 1."""
+    @overload
+    def glu(self: TensorMethods[Float, UnknownShape, SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, T1], axis: Literal[-1] = ...) -> Tensor[tuple[*Bs, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, T1], axis: Literal[0]) -> Tensor[tuple[Any, *Bs], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: Literal[-2]) -> Tensor[tuple[*Bs, Any, A1], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: Literal[-1] = ...) -> Tensor[tuple[*Bs, A0, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0], SomeFloat, D, T1], axis: Literal[0, -1] = ...) -> Tensor[tuple[Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: Literal[0, -2]) -> Tensor[tuple[Any, A1], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: Literal[1, -1] = ...) -> Tensor[tuple[A0, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[0, -3]) -> Tensor[tuple[Any, A1, A2], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[1, -2]) -> Tensor[tuple[A0, Any, A2], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[2, -1] = ...) -> Tensor[tuple[A0, A1, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[0, -4]) -> Tensor[tuple[Any, A1, A2, A3], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[1, -3]) -> Tensor[tuple[A0, Any, A2, A3], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[2, -2]) -> Tensor[tuple[A0, A1, Any, A3], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[3, -1] = ...) -> Tensor[tuple[A0, A1, A2, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[Any], SomeFloat, D, T1], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2]) -> NoSuchAxis: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[Any, Any], SomeFloat, D, T1], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3]) -> NoSuchAxis: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[Any, Any, Any], SomeFloat, D, T1], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4]) -> NoSuchAxis: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[Any, Any, Any, Any], SomeFloat, D, T1], axis: Literal[4, 5, 6, -7, -6, -5]) -> NoSuchAxis: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, T1], axis: type[A0]) -> Tensor[tuple[*Bs, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, T1], axis: type[A0]) -> Tensor[tuple[Any, *Bs], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: type[A0]) -> Tensor[tuple[*Bs, Any, A1], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: type[A1]) -> Tensor[tuple[*Bs, A0, Any], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: type[A1]) -> Tensor[tuple[A0, Any, A2, A3], SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, S, SomeFloat, D, T1], axis: int = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
+    @overload
+    def glu(self: TensorMethods[Float, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] = ...) -> Tensor[Any, SomeFloat, D, T1]: """The first half of an axis, times the sigmoid of its second half."""
     @overload
     def normalize(self: TensorMethods[Float, S, SomeFloat, D, T1], axis: Literal[-1, 0] = ..., *, eps: float = ...) -> Tensor[S, SomeFloat, D, T1]: """(x - mean) / sqrt(var + eps), over an axis or a tuple of them."""
     @overload

@@ -196,3 +196,15 @@ nn.kl_div_with_logits(x, grid)
 
 # every checker: cross_entropy takes classes on the last axis of (Batch, Colour, 12, 10): put them there with moveaxis(1, -1)
 nn.cross_entropy(images, images.argmax(1))
+
+# plugin: 3 features do not divide into 2 halves
+nn.GLU(1)(images)
+
+# plugin: 3 query heads do not divide into 2 groups
+nn.attention(filters, filters[:, :2], filters[:, :2], enable_gqa=True)
+
+# plugin: RotaryEmbedding cannot turn 16 features of (Batch, Time, Width)
+nn.RotaryEmbedding(16)(sequence)
+
+# plugin: rotary_embedding cannot broadcast the positions (Batch,) to (Batch, Time): Batch is not Time
+nn.rotary_embedding(sequence, labels)

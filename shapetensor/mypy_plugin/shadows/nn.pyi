@@ -27,6 +27,7 @@ from shapetensor.nn.linear import Embedding as Embedding
 from shapetensor.nn.activations import Exp as Exp
 from shapetensor.nn.reshaping import Flatten as Flatten
 from shapetensor.nn.activations import GELU as GELU
+from shapetensor.nn.activations import GLU as GLU
 from shapetensor.nn.recurrent_layers import GRU as GRU
 from shapetensor.nn.combinators import GeneralizedAdd as GeneralizedAdd
 from shapetensor.nn.combinators import GeneralizedMul as GeneralizedMul
@@ -34,6 +35,8 @@ from shapetensor.nn.pooling import GlobalAvgPool2d as GlobalAvgPool2d
 from shapetensor.nn.pooling import GlobalMaxPool2d as GlobalMaxPool2d
 from shapetensor.nn.pooling import GlobalMinPool2d as GlobalMinPool2d
 from shapetensor.nn.normalization import GroupNorm as GroupNorm
+from shapetensor.nn.activations import Hardsigmoid as Hardsigmoid
+from shapetensor.nn.activations import Hardswish as Hardswish
 from shapetensor.nn.activations import Identity as Identity
 from shapetensor.nn.recurrent_layers import LSTM as LSTM
 from shapetensor.nn.normalization import LayerNorm as LayerNorm
@@ -44,15 +47,19 @@ from shapetensor.nn.activations import LogSoftmax as LogSoftmax
 from shapetensor.nn.pooling import MaxPool1d as MaxPool1d
 from shapetensor.nn.pooling import MaxPool2d as MaxPool2d
 from shapetensor.nn.pooling import MinPool2d as MinPool2d
+from shapetensor.nn.activations import Mish as Mish
 from shapetensor.nn.module import Module as Module
 from shapetensor.nn.attention_layers import MultiheadAttention as MultiheadAttention
 from shapetensor.nn.activations import PReLU as PReLU
 from shapetensor.tensor.state import Param as Param
 from shapetensor.nn.normalization import RMSNorm as RMSNorm
 from shapetensor.nn.activations import ReLU as ReLU
+from shapetensor.nn.activations import ReLU6 as ReLU6
 from shapetensor.nn.reshaping import Reshape as Reshape
 from shapetensor.nn.combinators import Residual as Residual
 from shapetensor.nn.combinators import ResidualMul as ResidualMul
+from shapetensor.nn.rotary import RotaryEmbedding as RotaryEmbedding
+from shapetensor.nn.activations import SELU as SELU
 from shapetensor.nn.combinators import Sequential as Sequential
 from shapetensor.nn.activations import SiLU as SiLU
 from shapetensor.nn.activations import Sigmoid as Sigmoid
@@ -71,9 +78,9 @@ from shapetensor.nn.transformer import TransformerEncoderLayer as TransformerEnc
 from shapetensor.nn.resampling import Upsample as Upsample
 from shapetensor.nn import init as init
 
-__all__ = ['Abs', 'AdaptiveAvgPool2d', 'AdaptiveMaxPool2d', 'AddInto', 'AvgPool1d', 'AvgPool2d', 'BatchNorm1d', 'BatchNorm2d', 'Bias', 'Buffer', 'Conv1d', 'Conv2d', 'Conv3d', 'ConvTranspose1d', 'ConvTranspose2d', 'Cos', 'Dropout', 'Dropout2d', 'ELU', 'Embedding', 'Exp', 'Flatten', 'GELU', 'GRU', 'GeneralizedAdd', 'GeneralizedMul', 'GlobalAvgPool2d', 'GlobalMaxPool2d', 'GlobalMinPool2d', 'GroupNorm', 'Identity', 'LSTM', 'LayerNorm', 'LeakyReLU', 'Linear', 'Log', 'LogSoftmax', 'MaxPool1d', 'MaxPool2d', 'MinPool2d', 'Module', 'MultiheadAttention', 'PReLU', 'Param', 'RMSNorm', 'ReLU', 'Reshape', 'Residual', 'ResidualMul', 'Sequential', 'SiLU', 'Sigmoid', 'Sin', 'Softmax', 'Softplus', 'SplitInto', 'Sqrt', 'Square', 'Tanh', 'Transformer', 'TransformerDecoder', 'TransformerDecoderLayer', 'TransformerEncoder', 'TransformerEncoderLayer', 'Upsample', 'attention', 'binary_cross_entropy_with_logits', 'conv1d', 'conv2d', 'conv_transpose2d', 'cross_entropy', 'dropout', 'huber_loss', 'init', 'interpolate', 'kl_div_with_logits', 'l1_loss', 'mse_loss', 'nll_loss', 'rmse_loss', 'smooth_l1_loss']
+__all__ = ['Abs', 'AdaptiveAvgPool2d', 'AdaptiveMaxPool2d', 'AddInto', 'AvgPool1d', 'AvgPool2d', 'BatchNorm1d', 'BatchNorm2d', 'Bias', 'Buffer', 'Conv1d', 'Conv2d', 'Conv3d', 'ConvTranspose1d', 'ConvTranspose2d', 'Cos', 'Dropout', 'Dropout2d', 'ELU', 'Embedding', 'Exp', 'Flatten', 'GELU', 'GLU', 'GRU', 'GeneralizedAdd', 'GeneralizedMul', 'GlobalAvgPool2d', 'GlobalMaxPool2d', 'GlobalMinPool2d', 'GroupNorm', 'Hardsigmoid', 'Hardswish', 'Identity', 'LSTM', 'LayerNorm', 'LeakyReLU', 'Linear', 'Log', 'LogSoftmax', 'MaxPool1d', 'MaxPool2d', 'MinPool2d', 'Mish', 'Module', 'MultiheadAttention', 'PReLU', 'Param', 'RMSNorm', 'ReLU', 'ReLU6', 'Reshape', 'Residual', 'ResidualMul', 'RotaryEmbedding', 'SELU', 'Sequential', 'SiLU', 'Sigmoid', 'Sin', 'Softmax', 'Softplus', 'SplitInto', 'Sqrt', 'Square', 'Tanh', 'Transformer', 'TransformerDecoder', 'TransformerDecoderLayer', 'TransformerEncoder', 'TransformerEncoderLayer', 'Upsample', 'attention', 'binary_cross_entropy_with_logits', 'conv1d', 'conv2d', 'conv_transpose2d', 'cross_entropy', 'dropout', 'huber_loss', 'init', 'interpolate', 'kl_div_with_logits', 'l1_loss', 'mse_loss', 'nll_loss', 'rmse_loss', 'rotary_embedding', 'smooth_l1_loss']
 
-def attention(query: AnyTensor, key: AnyTensor, value: AnyTensor, mask: AnyTensor | None = ..., *, causal: bool = ..., scale: float | None = ..., dropout_p: float = ...) -> AnyTensor: """softmax(query @ key.mT * scale) @ value, where `scale` is 1 / sqrt(features) by default."""
+def attention(query: AnyTensor, key: AnyTensor, value: AnyTensor, mask: AnyTensor | None = ..., *, causal: bool = ..., scale: float | None = ..., dropout_p: float = ..., enable_gqa: bool = ...) -> AnyTensor: """softmax(query @ key.mT * scale) @ value, where `scale` is 1 / sqrt(features) by default."""
 def binary_cross_entropy_with_logits(x: AnyTensor, target: AnyTensor, *, reduction: Literal['mean', 'sum', 'none'] = ..., pos_weight: AnyTensor | None = ...) -> AnyTensor: """The cross-entropy between sigmoid(x) and target probabilities. `pos_weight` scales the positive term."""
 def conv1d(x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = ..., stride: int | tuple[int, ...] = ..., padding: int | tuple[int, ...] | Literal['valid', 'same'] = ..., dilation: int | tuple[int, ...] = ..., groups: int = ...) -> AnyTensor: """Slide a weight of shape (out, in / groups, length) over (..., in, length)."""
 def conv2d(x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = ..., stride: int | tuple[int, ...] = ..., padding: int | tuple[int, ...] | Literal['valid', 'same'] = ..., dilation: int | tuple[int, ...] = ..., groups: int = ...) -> AnyTensor: """Slide a weight of shape (out, in / groups, height, width) over (..., in, height, width)."""
@@ -87,4 +94,5 @@ def l1_loss(x: AnyTensor, target: AnyTensor, *, reduction: Literal['mean', 'sum'
 def mse_loss(x: AnyTensor, target: AnyTensor, *, reduction: Literal['mean', 'sum', 'none'] = ...) -> AnyTensor: """The squared error."""
 def nll_loss(x: AnyTensor, target: AnyTensor, *, weight: AnyTensor | None = ..., ignore_index: int = ..., reduction: Literal['mean', 'sum', 'none'] = ...) -> AnyTensor: """`cross_entropy` with class indices, for what is already a logarithm of probabilities."""
 def rmse_loss(x: AnyTensor, target: AnyTensor) -> AnyTensor: """The square root of the mean squared error, with gradient 0 where that is 0."""
+def rotary_embedding(x: AnyTensor, positions: AnyTensor | None = ..., *, offset: AnyTensor | int = ..., base: float = ..., interleaved: bool = ..., rotary_dim: int | None = ..., frequencies: AnyTensor | None = ...) -> AnyTensor: """Queries or keys of (..., time, features), with each pair of features turned by an angle that grows with time."""
 def smooth_l1_loss(x: AnyTensor, target: AnyTensor, *, reduction: Literal['mean', 'sum', 'none'] = ..., beta: float = ...) -> AnyTensor: """`huber_loss` over its `delta`, here `beta`; at 0 it is `l1_loss`."""

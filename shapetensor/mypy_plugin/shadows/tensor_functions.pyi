@@ -7,7 +7,7 @@ from shapetensor.tensor.tensor import AnyTensor, Tensor
 from shapetensor.tensor.variables import SomeDtype, S, D, T1, Numeric
 
 
-__all__ = ['abs', 'angle', 'arccos', 'arcsin', 'arctan', 'arctan2', 'arctanh', 'block', 'ceil', 'clip', 'concat', 'conj', 'cos', 'cosh', 'dot', 'einsum', 'elu', 'erf', 'exp', 'expm1', 'floor', 'gelu', 'imag', 'isfinite', 'isinf', 'isnan', 'kron', 'leaky_relu', 'log', 'log1p', 'log_softmax', 'logaddexp', 'make_complex', 'maximum', 'minimum', 'nan_to_num', 'normalize', 'outer', 'real', 'reciprocal', 'relu', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'stack', 'tan', 'tanh', 'where']
+__all__ = ['abs', 'angle', 'arccos', 'arcsin', 'arctan', 'arctan2', 'arctanh', 'block', 'ceil', 'clip', 'concat', 'conj', 'cos', 'cosh', 'dot', 'einsum', 'elu', 'erf', 'exp', 'expm1', 'floor', 'gelu', 'glu', 'hardsigmoid', 'hardswish', 'imag', 'isfinite', 'isinf', 'isnan', 'kron', 'leaky_relu', 'log', 'log1p', 'log_softmax', 'logaddexp', 'make_complex', 'maximum', 'minimum', 'mish', 'nan_to_num', 'normalize', 'outer', 'real', 'reciprocal', 'relu', 'relu6', 'round', 'rsqrt', 'selu', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'stack', 'tan', 'tanh', 'where']
 
 def abs(x: AnyTensor) -> AnyTensor: """The absolute value, with gradient 0 at 0."""
 def angle(x: AnyTensor) -> AnyTensor: """The angle from the positive real axis, from -π to π, with gradient 0 at 0."""
@@ -31,6 +31,9 @@ def exp(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """e to 
 def expm1(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """exp(x) - 1, accurate near 0."""
 def floor(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The nearest whole number below, with gradient 0."""
 def gelu(x: Tensor[S, SomeDtype, D, T1], approximate: Literal['none', 'tanh'] = ...) -> Tensor[S, SomeDtype, D, T1]: """x times the standard normal distribution function of x, or GPT-2's `"tanh"` approximation of that."""
+def glu(x: AnyTensor, axis: int | type[Dim] = ...) -> AnyTensor: """The first half of an axis, times the sigmoid of its second half."""
+def hardsigmoid(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """relu6(x + 3) / 6."""
+def hardswish(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """x * hardsigmoid(x)."""
 def imag(x: AnyTensor) -> AnyTensor: """The imaginary part."""
 def isfinite(x: AnyTensor) -> AnyTensor: """Whether each element is neither infinite nor NaN."""
 def isinf(x: AnyTensor) -> AnyTensor: """Whether each element is infinite."""
@@ -44,14 +47,17 @@ def logaddexp(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: 
 def make_complex(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """The complex tensor `x + i·other`: `c128` from `f64`, and `c64` from the other floats."""
 def maximum(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """The larger of each pair; NaN if either is. A tie gives half the gradient to each."""
 def minimum(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """The smaller of each pair; NaN if either is. A tie gives half the gradient to each."""
+def mish(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """x * tanh(softplus(x))."""
 def nan_to_num(x: Tensor[S, SomeDtype, D, T1], nan: float = ..., posinf: float | None = ..., neginf: float | None = ...) -> Tensor[S, SomeDtype, D, T1]: """NaN and the infinities replaced, with gradient 0 there; the infinities by default with the finite extremes."""
 def normalize(x: AnyTensor, axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, eps: float = ...) -> AnyTensor: """(x - mean) / sqrt(var + eps), over an axis or a tuple of them."""
 def outer(x: AnyTensor, other: AnyTensor) -> AnyTensor: """The matrix of the products of two vectors' elements."""
 def real(x: AnyTensor) -> AnyTensor: """The real part."""
 def reciprocal(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """1 / x."""
 def relu(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """max(x, 0), with gradient 0 at 0."""
+def relu6(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """x held between 0 and 6. The gradient is 0 at both corners."""
 def round(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The nearest whole and the even one of two, with gradient 0."""
 def rsqrt(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """1 / sqrt(x)."""
+def selu(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """1.0507 * elu(x, 1.6733), which keeps a mean of 0 and a variance of 1."""
 def sigmoid(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """1 / (1 + exp(-x))."""
 def sign(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """-1, 0 or 1."""
 def silu(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """x * sigmoid(x)."""

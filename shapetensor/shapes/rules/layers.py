@@ -10,6 +10,7 @@ from ..sizes import (
     consumable,
     difference,
     explain,
+    resized,
     same_size,
     show,
     show_size,
@@ -60,6 +61,13 @@ def slopes(x: Dims, num_parameters: Any = 1) -> Dims:
         named = len(x) > 1 and not surely_differ(x[1], num_parameters)  # the count goes with any name
         require_axis("PReLU", x, 1, x[1] if named else num_parameters)
     return x
+
+
+def glu(x: Dims, axis: Any = -1) -> Dims:
+    """One axis halved."""
+    at = position(x, axis)
+    require_divisible(x[at], "features", 2, "halves")
+    return (*x[:at], resized(x[at], x[at] // 2), *x[at + 1 :])
 
 
 def embedding(x: Dims, embedding_dim: Any) -> Dims:

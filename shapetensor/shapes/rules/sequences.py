@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..dims import ShapeError
-from ..sizes import Dims, explain, is_one, same, show, surely_less, within_limits
-from .layers import require_axis, require_shape
+from ..sizes import Dims, explain, is_one, same, show, show_value, surely_differ, surely_less, within_limits
+from .layers import require_axis, require_divisible, require_shape
 
 
 def require_sequence(operation: str, x: Dims, features: Any = None) -> None:
@@ -30,15 +30,42 @@ def _require_keys(operation: str, query: Dims, key: Dims, value: Dims) -> None:
     require_shape(operation, "a value", value, (*key[:-1], value[-1]))
 
 
-def attention(query: Dims, key: Dims, value: Dims, mask: Dims | None = None) -> Dims:
-    """A mixture of the values for each query."""
+def attention(query: Dims, key: Dims, value: Dims, mask: Dims | None = None, enable_gqa: bool = False) -> Dims:
+    """A mixture of the values for each query. With `enable_gqa`, a head of keys serves a group of the query's."""
     for shape in (query, key, value):
         require_sequence("attention", shape)
     if not same(query[-1], key[-1]):
         raise ShapeError(f"attention cannot match {show(query)} with {show(key)}: {explain(query[-1], key[-1])}")
-    _require_keys("attention", query, key, value)
+    if enable_gqa and min(len(query), len(key)) < 3:
+        raise ShapeError(f"enable_gqa takes (..., heads, time, features), not {show(query)} and {show(key)}")
+    if enable_gqa:
+        require_divisible(query[-3], "query heads", key[-3], "groups")
+        if surely_less(query[-3], key[-3]) or surely_less(key[-3], 1):
+            raise ShapeError(f"attention cannot share the heads of {show(key)} among those of {show(query)}")
+    _require_keys("attention", (*query[:-3], key[-3], *query[-2:]) if enable_gqa else query, key, value)
     _require_stretch("attention", "the mask", mask, (*query[:-1], key[-2]))
     return (*query[:-1], value[-1])
+
+
+def rotary(
+    operation: str,
+    x: Dims,
+    positions: Dims | None = None,
+    offset: Dims = (),
+    rotary_dim: Any = None,
+    frequencies: Dims | None = None,
+) -> Dims:
+    """The shape unchanged, if the features that turn make pairs, with a frequency for each."""
+    require_sequence(operation, x)
+    _require_stretch(operation, "the positions", positions, x[:-1])
+    require_shape(operation, "an offset", offset or None, ())
+    turned = x[-1] if rotary_dim is None else rotary_dim
+    require_divisible(turned, "features", 2, "halves")
+    if surely_less(x[-1], turned):
+        raise ShapeError(f"{operation} cannot turn {show_value(turned)} features of {show(x)}")
+    if frequencies is not None and (len(frequencies) != 1 or surely_differ(frequencies[0] * 2, turned)):
+        raise ShapeError(f"{operation} needs {show_value(turned // 2)} frequencies, not {show(frequencies)}")
+    return x
 
 
 def multihead_attention(
