@@ -239,13 +239,17 @@ Step = Kernel | Call | Loop
 
 @dataclass(frozen=True)
 class Plan:
-    """What a device has to run: steps in order, over these buffers and an arena of temporaries."""
+    """What a device has to run: steps in order, over these buffers and an arena of temporaries.
+
+    A device may set `steady` kernels apart, which it runs only when a state that they depend on has changed.
+    """
 
     steps: list[Step]
     inputs: list[Buffer]
     states: list[Buffer]
     outputs: list[View]
     arena_bytes: int
+    steady: Sequence[Kernel] = ()
 
     @property
     def results(self) -> list[Buffer]:
@@ -254,7 +258,12 @@ class Plan:
 
     @property
     def constants(self) -> list[Buffer]:
-        return list(dict.fromkeys(one for step in self.steps for one in step.reads() if one.role is Role.CONSTANT))
+        read = (one for step in (*self.steady, *self.steps) for one in step.reads())
+        return list(dict.fromkeys(one for one in read if one.role is Role.CONSTANT))
+
+    @property
+    def steady_results(self) -> list[Buffer]:
+        return list(dict.fromkeys(one for kernel in self.steady for one in kernel.writes()))
 
 
 def copying(extents: Sizes, dtype: NumpyDtype, source: Access, target: Access) -> Kernel:

@@ -14,7 +14,10 @@ def describe(plan: Plan, headings: Mapping[Step, str] | None = None) -> str:
 
     `i0, i1, ...` are kept loops, `k0, k1, ...` reduced ones, and `r0, r1, ...` count the rounds of nested loops.
     """
-    lines = _Printer(plan, headings or {}).steps(plan.steps, "")
+    printer = _Printer(plan, headings or {})
+    lines = [*printer.steps(plan.steps, "")]
+    if plan.steady:
+        lines += ["these run first, and only when a state has changed", *printer.steps(plan.steady, "s")]
     return "\n".join([f"{len(plan.steps)} steps, {plan.arena_bytes:,} bytes of temporaries", *lines])
 
 
@@ -23,7 +26,7 @@ class _Printer:
         self._headings = headings
         self._names: dict[Buffer, str] = {}
         self._starts: dict[Buffer, tuple[Terms, int]] = {}  # of windows, in the buffers whose names they bear
-        for prefix, buffers in (("input", plan.inputs), ("state", plan.states)):
+        for prefix, buffers in (("input", plan.inputs), ("state", plan.states), ("steady", plan.steady_results)):
             self._names.update((buffer, f"{prefix}{number}") for number, buffer in enumerate(buffers))
         self._names.update((view.buffer, f"output{number}") for number, view in enumerate(plan.outputs))
 

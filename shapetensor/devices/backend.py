@@ -19,6 +19,10 @@ class DeviceError(RuntimeError):
 class Program(Protocol):
     """A compiled graph. The caller holds `RUNNING` around `bind` and `run`."""
 
+    @property
+    def remembers(self) -> bool:
+        """Whether it keeps what it makes of the states that it does not write, until other arrays are bound."""
+
     def bind(self, states: Sequence[Any]) -> None:
         """Use these arrays as the states from now on. Those with updates are written in place."""
 

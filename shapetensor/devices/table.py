@@ -10,7 +10,7 @@ class Slots(dict[Buffer, int]):
     """The word that holds each buffer's address. Those that change from run to run follow the arena's."""
 
     def __init__(self, plan: Plan) -> None:
-        buffers = [*plan.inputs, *plan.results, *plan.states, *plan.constants]
+        buffers = [*plan.inputs, *plan.results, *plan.states, *plan.constants, *plan.steady_results]
         super().__init__((buffer, slot) for slot, buffer in enumerate(buffers, ARENA + 1))
         self.words = ARENA + 1 + len(buffers)
 

@@ -49,17 +49,18 @@ class Cell(Tensor[S, E, D, NoneTape]):
     """A tensor whose identity stays while its value is replaced. Operations capture the value of the moment.
 
     `_exclusive` says that nothing else refers to the stored array, so a compiled step may overwrite it. That
-    also holds for a value that is not computed yet: see `_postpone`.
+    also holds for a value that is not computed yet: see `_postpone`. `_remembered` says that a program keeps
+    what it made of that array, so that a step has to put a new view in its place when it overwrites it.
     """
 
-    __slots__ = ("_exclusive", "_stored")
+    __slots__ = ("_exclusive", "_remembered", "_stored")
 
     def __init__(self, tensor: AnyTensor) -> None:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{type(self).__name__} holds a tensor, not {type(tensor).__name__}")
         self.shape, self.device, self._source = tensor.shape, tensor.device, None
         self._stored: Value = detached(tensor._value)
-        self._exclusive = False
+        self._exclusive = self._remembered = False
         if (capture := CONTEXT.capture) is not None:
             capture.created(self)
 
@@ -245,7 +246,7 @@ class StandIn(Param[Any, Any, Any]):
     def __init__(self, value: Value, shape: Any, device: Any) -> None:
         self.shape, self.device, self._source = shape, device, None
         self._held, self._stored = value, detached(value)
-        self._exclusive = self._frozen = False
+        self._exclusive = self._remembered = self._frozen = False
 
     @property
     def _value(self) -> Value:

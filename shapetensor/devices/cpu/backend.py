@@ -23,6 +23,7 @@ from .passes.cache_bypass import mark_streamed
 from .passes.courses import in_courses
 from .passes.invariants import hoisted, packed
 from .passes.operand_copies import straightened
+from .passes.steady_work import set_apart
 from .program import CpuProgram
 from .runtime.threads import thread_count
 from .target import Target, host
@@ -56,11 +57,13 @@ def _lowered(
     """All that a program is linked from. The cache keeps it, so it may depend on nothing but these arguments."""
     planned = plan(graph, target.vector_bytes // 4)
     passes = _Passes(target, threads)
-    steps = passes.arranged(list(passes.prepared(planned.steps)))
+    rest = list(passes.prepared(planned.steps))
+    steady, rest = set_apart(rest, target) if graph.specialize else ([], rest)
+    steps = passes.arranged(rest)
     if steps != planned.steps or passes.bodies:
-        planned = replace(planned, steps=_members(steps), arena_bytes=plan_arena(steps))
+        planned = replace(planned, steps=_members(steps), arena_bytes=plan_arena(steps), steady=steady)
     emitter = Emitter(target, graph.specialize)
-    for step in steps:
+    for step in [*steady, *steps]:
         passes.emit(step, emitter, threads)
     return planned, steps, passes.emitted, passes.bands
 

@@ -1,15 +1,19 @@
 """A compiled plan, which runs in one native call."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from ...compiler.ir import Kernel, Loop, Plan, Step
+from ...compiler.ir import Buffer, Kernel, Loop, Plan, Step
 from ...compiler.listing import describe
+from ...primitives.values import Array
 from ..table import Slots
 from .kernels.frame import Emitted
 from .linker import Linker
 from .passes.bands import Band
 from .runner import runner
+from .runtime.dispatcher import dispatcher
+from .steady_results import SteadyResults
 from .target import Target
 
 
@@ -31,6 +35,16 @@ class CpuProgram:
         self._states: Sequence[Any] = ()
         is_parallel = bool(bands) or any(one.chunks > 1 for one in emitted.values())
         self.run = runner(plan, linker.table, linker.program(steps), is_parallel, bool(linker.callbacks))
+        self._steady = None
+        if plan.steady:
+            read = {buffer for step in plan.steps for buffer in step.reads()}
+            self._steady = SteadyResults(plan.steady, read, partial(_run_alone, linker, {}))
+            if not plan.states:
+                self.bind(())
+
+    @property
+    def remembers(self) -> bool:
+        return self._steady is not None
 
     def describe(self) -> str:
         return describe(self._plan, {band.members[0]: _heading(band) for band in self._bands})
@@ -39,6 +53,17 @@ class CpuProgram:
         self._states = list(states)
         for buffer, array in zip(self._plan.states, states, strict=True):
             self._linker.point(buffer, array)
+        if self._steady:
+            for buffer, array in self._steady.arrays(dict(zip(self._plan.states, states))).items():
+                self._linker.point(buffer, array)
+
+
+def _run_alone(linker: Linker, programs: dict[Kernel, Any], kernel: Kernel, arrays: dict[Buffer, Array]) -> None:
+    for buffer, array in arrays.items():
+        linker.point(buffer, array)
+    if kernel not in programs:
+        programs[kernel] = linker.program([kernel])
+    dispatcher().run(programs[kernel], ())
 
 
 def _heading(band: Band) -> str:

@@ -65,6 +65,8 @@ def _for_gpu(nodes: list[Node], roots: list[Node], hosted: set[int]) -> tuple[di
 class PlacedProgram:
     """A program for the host and then one for the GPU. States that are elsewhere are written once both succeed."""
 
+    remembers = False
+
     def __init__(self, graph: Graph, backend: Gpu) -> None:
         self._backend = backend
         own = [(state, new) for state, new in graph.updates if state.backend is backend]

@@ -74,8 +74,22 @@ class Binding:
                 cell._exclusive = True
             self._bound = False
             slot.array, slot.stored = array, cell._stored
+        self.announce()
+        for slot in self._slots if self._program.remembers else ():
+            if not (slot.written or slot.cell._remembered):
+                Revision.count += 1
+                slot.cell._remembered = True
         if not self._bound:
             self._program.bind([slot.array for slot in self._slots])
             self._bound = True
         self.revision = Revision.count
         return True
+
+    def announce(self) -> None:
+        """Show those who remember the cells that this program overwrites that these are no longer the same."""
+        for slot in self._slots:
+            if (cell := slot.cell)._remembered and slot.written and cell.device.backend is None:
+                Revision.count += 1
+                is_current, cell._stored = cell._stored is slot.stored, hold(array_of(cell._stored).view())
+                slot.stored = cell._stored if is_current else None
+                cell._remembered = False

@@ -191,5 +191,7 @@ def _write_run(
     )
     inputs = ", ".join(one.array for one in arguments.inputs)
     arrays = writer.unpack(f"{name(program.run)}({inputs})", len(results.outputs))
+    if tracing.updates():  # a callback may have run another program meanwhile
+        writer.assign(f"{name(binding)}.revision != {name(Revision)}.count and {name(binding)}.announce()")
     writer.enclose(locked, f"with {name(RUNNING)}:")
     results.write(arrays, saved)

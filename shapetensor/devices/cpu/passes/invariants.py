@@ -9,6 +9,7 @@ from ....compiler.contractions import operands_of
 from ....compiler.ir import Access, Buffer, Kernel, Loop, Role, Step, Window, copying, dense_strides
 from ....compiler.loops import arranged, footprint
 from ..kernels.product_blocks import NEAR_ROWS_BYTES
+from ..kernels.tiles import choose_tile
 from ..target import Target
 
 
@@ -16,38 +17,49 @@ def packed(steps: Sequence[Step], target: Target) -> Iterator[Step]:
     """The steps of a body, with copies of its shared vector operands in the form in which tiles read them."""
     copies: dict[object, Buffer] = {}
     for step in steps:
-        if isinstance(step, Kernel) and step.tiled and _is_scattered(step):
-            step, order = _in_panels(step, target)
-            _, vectors, total = operands_of(step)
-            dtype, extents = step.code[total].dtype, step.extents
-            extents = tuple(extent if stride else 1 for extent, stride in zip(extents, vectors.strides))
-            strides = tuple(new if old else 0 for new, old in zip(dense_strides(extents, order), vectors.strides))
-            buffer = Buffer(prod(extents), dtype)
-            copy = arranged(copying(extents, dtype, vectors, Access(buffer, 0, strides)), order)
-            if copies.setdefault(key := (copy.extents, *copy.loads()), buffer) is buffer:
-                yield copy
-            code, place = list(step.code), step.code[step.code[total].arguments[0]].arguments[1]
-            code[place] = code[place]._replace(detail=Access(copies[key], 0, strides))
-            step = replace(step, code=code)
+        if isinstance(step, Kernel) and step.tiled and is_scattered(step):
+            buffer = operands_of(step)[1].buffer
+            if buffer and buffer.role is Role.SHARED:
+                copy, step = with_packed_operand(step, target, copies)
+                yield from [copy] if copy else []
         yield step
 
 
-def _is_scattered(kernel: Kernel) -> bool:
-    """Whether a product's vector operand is shared, and would be packed in every round."""
-    _, vectors, _ = operands_of(kernel)
-    buffer = vectors.buffer
-    if buffer is None or buffer.role is not Role.SHARED or footprint(vectors, kernel.extents) > buffer.size:
+def with_packed_operand(product: Kernel, target: Target, copies: dict[object, Buffer]) -> tuple[Kernel | None, Kernel]:
+    """What lays out a product's vector operand, unless that is among the `copies`, and the product that reads it."""
+    product, order = _in_panels(product, target)
+    _, vectors, total = operands_of(product)
+    dtype = product.code[total].dtype
+    extents = tuple(extent if stride else 1 for extent, stride in zip(product.extents, vectors.strides))
+    strides = tuple(new if old else 0 for new, old in zip(dense_strides(extents, order), vectors.strides))
+    buffer = Buffer(prod(extents), dtype)
+    copy = arranged(copying(extents, dtype, vectors, Access(buffer, 0, strides)), order)
+    packed = copies.setdefault((copy.extents, *copy.loads()), buffer)
+    code, place = list(product.code), product.code[product.code[total].arguments[0]].arguments[1]
+    code[place] = code[place]._replace(detail=Access(packed, 0, strides))
+    return copy if packed is buffer else None, replace(product, code=code)
+
+
+def is_scattered(product: Kernel) -> bool:
+    """Whether a product would pack its vector operand each time, and a copy would be no larger than that."""
+    _, vectors, _ = operands_of(product)
+    if (buffer := vectors.buffer) is None or footprint(vectors, product.extents) > buffer.size:
         return False
     is_near = abs(vectors.strides[-1]) * buffer.dtype.itemsize <= NEAR_ROWS_BYTES
-    return not (is_near and vectors.strides[kernel.kept_loops[-1]] == 1)
+    return not (is_near and vectors.strides[product.kept_loops[-1]] == 1)
 
 
 def _in_panels(kernel: Kernel, target: Target) -> tuple[Kernel, list[int]]:
     """A product with its columns in panels, if whole vectors divide them, and the order of its loops in a copy."""
-    scalars, _, total = operands_of(kernel)
+    scalars, vectors, total = operands_of(kernel)
     *outer, along = kernel.kept_loops
-    columns, lanes = kernel.extents[along], target.vector_bytes // kernel.code[total].dtype.itemsize
-    width = next((count * lanes for count in (4, 3, 6, 2, 5, 7) if columns % (count * lanes) == 0), None)
+    columns, dtype = kernel.extents[along], kernel.code[total].dtype
+    heights = [kernel.extents[loop] for loop in outer if not vectors.strides[loop]] or [1]
+    lanes = target.vector_bytes // dtype.itemsize
+    widths = [count * lanes for count in (4, 3, 6, 2, 5, 7) if columns % (count * lanes) == 0]
+    cycles = [min(choose_tile(target, dtype, rows, one, True)[1] / rows / one for rows in heights) for one in widths]
+    # Programs for different numbers of rows share a copy if they agree, so only a clear gain changes the choice.
+    width = next((one for one, own in zip(widths, cycles) if own <= 1.15 * min(cycles)), None)
     if width is None:
         order = sorted(range(len(kernel.extents)), key=lambda loop: (not scalars.strides[loop], kernel.reduced[loop]))
         return kernel, order
