@@ -22,7 +22,9 @@ test: .venv/test.installed
 parity: .venv/test.installed .venv/parity.installed
 	$(BIN)/pytest -q -n 2 parity
 
+# OpenVINO brings a package that sends usage data as soon as OpenVINO is imported.
 bench: .venv/bench.installed
+	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
 	$(BIN)/python -m benchmarks --chart docs/speed.svg
 
 gpu: .venv/gpu.installed

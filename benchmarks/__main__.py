@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 from .limits import measure_limits
 from .report import Result, suite_tables
-from .row import RUNNERS
+from .row import ONEDNN, RUNNERS
 from .running import Session
 from .suites import select
 from .suites.training import with_gpu_target
@@ -35,13 +35,16 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--seed", type=int, help="add 'drawn' and 'drawn-loops', at sizes drawn from this seed")
     parser.add_argument("--rounds", type=int, default=1, help="of which the best time counts, for a noisy machine")
     parser.add_argument("--list", action="store_true", help="print the rows' names and stop")
-    parser.add_argument("--cache", type=Path, help="keep torch.compile's code here, which shortens its first calls")
+    parser.add_argument("--cache", type=Path, help="keep torch.compile's code and the ONNX files here")
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2, and leave out ONNX Runtime")
     parser.add_argument(
         "--record", type=Path, help="a JSON file that keeps measurements, and supplies runners left out"
     )
-    parser.add_argument("--chart", type=Path, help="draw the steps and inference rows in this SVG or PNG file")
+    parser.add_argument("--chart", type=Path, help="draw the models' rows in this SVG or PNG file")
     options = parser.parse_args(arguments)
-    runners = [runner for runner in options.only if runner != "numpy" or options.device == "cpu"]
+    left_out = {"onnxruntime"} if options.avx2 else set()
+    left_out |= set() if options.device == "cpu" else {"numpy", "onnxruntime", "openvino", *ONEDNN}
+    runners = [runner for runner in options.only if runner not in left_out]
     recorded = json.loads(options.record.read_text()) if options.record and options.record.exists() else {}
     rows = select(options.patterns, options.seed)
     rows = [row for row in rows if set(row.runners) & set(runners) or row.name in recorded]
@@ -56,7 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
     results: list[Result] = []
     with TemporaryDirectory() as empty:
         cache = (options.cache or Path(empty)).absolute()
-        session = Session(runners, options.device, options.seed, cache, max(options.rounds, 1))
+        session = Session(runners, options.device, options.seed, cache, max(options.rounds, 1), options.avx2)
         for suite in (list(group) for _, group in groupby(rows, lambda row: row.suite)):
             # Measured for each suite, since what a virtual machine gets changes from minute to minute.
             limits = measure_limits(options.device) if any(row.flops or row.bytes for row in suite) else None

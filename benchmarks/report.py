@@ -7,7 +7,7 @@ from statistics import geometric_mean
 import numpy as np
 
 from .limits import Limits
-from .row import RIVALS, RUNNERS, Row
+from .row import ONEDNN, RIVALS, RUNNERS, Row
 from .worker import Measurement
 
 
@@ -22,9 +22,9 @@ class Result:
         """The least time among these runners."""
         return min((one.seconds for name, one in self.found.items() if name in runners and not one.error), default=None)
 
-    def ratio(self, runner: str) -> float | None:
-        """How many times as fast one of our runners is as its fastest rival."""
-        ours, theirs = self.seconds(runner), self.seconds(*RIVALS[runner])
+    def ratio(self, runner: str, rivals: Sequence[str] = ()) -> float | None:
+        """How many times as fast one of our runners is as the fastest of these rivals, by default its own."""
+        ours, theirs = self.seconds(runner), self.seconds(*rivals or RIVALS[runner])
         return theirs / ours if ours and theirs else None
 
     def faults(self) -> list[str]:
@@ -61,15 +61,17 @@ def table(lines: Sequence[Sequence[str]]) -> str:
 
 def suite_tables(results: list[Result], limits: Limits | None, others: list[Result]) -> Iterator[str]:
     """The times, and where they apply, first calls with memory and the growth from a reference among `others`."""
-    lines = [["Row", *RUNNERS, "jit / fastest peer", "eager / torch", "Share of limit"]]
+    lines = [["Row", *RUNNERS, "jit / fastest peer", "eager / torch", "jit / oneDNN", "Share of limit"]]
     for result in results:
         least = max(result.row.flops / limits.flops, result.row.bytes / limits.bytes) if limits else 0
         ours = result.seconds("jit")
         times = [duration(result.seconds(runner)) for runner in RUNNERS]
         ratios = [_against(result.ratio(runner), result.row.targets.get(runner)) for runner in RIVALS]
+        ratios.append(_against(result.ratio("jit", ONEDNN), None))
         lines.append([result.row.name, *times, *ratios, f"{least / ours:.0%}" if ours and least else ""])
     if len(results) > 1:
-        known = [[ratio for result in results if (ratio := result.ratio(runner))] for runner in RIVALS]
+        pairs = [*RIVALS.items(), ("jit", ONEDNN)]
+        known = [[ratio for result in results if (ratio := result.ratio(*pair))] for pair in pairs]
         means = [f"{geometric_mean(ratios):.2f}x" if ratios else "" for ratios in known]
         lines += [["Geometric mean", *[""] * len(RUNNERS), *means, ""]] * any(means)
     yield table(lines)

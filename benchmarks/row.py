@@ -14,10 +14,11 @@ Arrays: TypeAlias = dict[str, Array]
 
 
 class Runner(NamedTuple):
-    """A module of `libraries`, and whether it compiles the work."""
+    """A module of `libraries`, whether it compiles the work, and which of its ways it takes."""
 
     library: str
     compiled: bool
+    variant: str = ""
 
 
 RUNNERS = {
@@ -25,11 +26,16 @@ RUNNERS = {
     "eager": Runner("ours", False),
     "torch": Runner("pytorch", False),
     "compile": Runner("pytorch", True),
+    "onednn": Runner("pytorch", False, "onednn"),
+    "onednn-compile": Runner("pytorch", True, "onednn"),
     "jax": Runner("xla", True),
+    "onnxruntime": Runner("engines", True, "onnxruntime"),
+    "openvino": Runner("engines", True, "openvino"),
     "numpy": Runner("arrays", False),
 }
-# The peers that each of our runners is held against.
-RIVALS = {"jit": ("torch", "compile", "jax", "numpy"), "eager": ("torch",)}
+# The peers that each of our runners is held against. PyTorch with `Linear` sent through oneDNN has its own column.
+RIVALS = {"jit": ("torch", "compile", "jax", "onnxruntime", "openvino", "numpy"), "eager": ("torch",)}
+ONEDNN = "onednn", "onednn-compile"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from . import avx2
 from .row import RUNNERS, Row
 from .worker import Measurement
 
@@ -19,13 +20,14 @@ _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 <
 
 @dataclass
 class Session:
-    """What all processes of one run share. `cache` is the folder for `torch.compile`'s code."""
+    """What all processes of one run share. `cache` is the folder for `torch.compile`'s code and ONNX files."""
 
     runners: list[str]
     device: str
     seed: int | None
     cache: Path
     rounds: int
+    avx2: bool
 
     def measure(self, rows: list[Row]) -> dict[str, dict[str, Measurement]]:
         """By row and runner: the best time of all rounds, and otherwise what the first one found."""
@@ -42,8 +44,9 @@ class Session:
         return found
 
     def _run(self, runner: str, names: list[str]) -> list[Measurement]:
-        job = {"runner": runner, "device": self.device, "seed": self.seed, "rows": names}
-        environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(self.cache), "SHAPETENSOR_CACHE": ""}
+        job = {"runner": runner, "device": self.device, "seed": self.seed, "avx2": self.avx2, "rows": names}
+        environment = os.environ | dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "PEERS_CACHE"], str(self.cache))
+        environment |= {"SHAPETENSOR_CACHE": ""} | (avx2.ENVIRONMENT if self.avx2 else {})
         if RUNNERS[runner].library != "ours":
             environment |= _KEEP_FREED_MEMORY
         command = [sys.executable, "-m", f"{__package__}.worker"]

@@ -28,31 +28,26 @@ _CHILD = (
 def first_step(row: str) -> list[float]:
     """The seconds that the first step takes, the same from the making of the model on, and its loss."""
     import shapetensor as st
-    from examples.resnet import ResNet18
 
-    from .libraries.networks import Llama, MobileNetV2, UNet
+    from .libraries.our_networks import build, training_step
     from .libraries.ours import Cnn
 
     rng = np.random.default_rng(0)
     images, tokens = rng.standard_normal((16, 3, 64, 64), np.float32), rng.integers(2048, size=(4, 129))
+    channels = 16, 32, 64, 128, 256
+    llama = {"classes": 2048, "tokens": 128, "depth": 8, "width": 256, "heads": 8, "groups": 2, "hidden": 688}
     rows: dict[str, Any] = {
-        "resnet18": (ResNet18, images, rng.integers(1000, size=16)),
-        "mobilenet-v2": (lambda: MobileNetV2(1000), images, rng.integers(1000, size=16)),
-        "u-net": (lambda: UNet(4, [16, 32, 64, 128, 256]), images[:4], rng.integers(4, size=(4, 64, 64))),
-        "llama": (lambda: Llama(2048, 128, 8, 256, 8, 2, 688), tokens[:, :-1], tokens[:, 1:]),
+        "resnet18": (lambda: build("resnet", classes=1000, depths=(2, 2, 2, 2)), images, rng.integers(1000, size=16)),
+        "mobilenet-v2": (lambda: build("mobilenet_v2", classes=1000), images, rng.integers(1000, size=16)),
+        "u-net": (lambda: build("unet", classes=4, channels=channels), images[:4], rng.integers(4, size=(4, 64, 64))),
+        "llama": (lambda: build("llama", **llama), tokens[:, :-1], tokens[:, 1:]),
         "eager-cnn": (lambda: Cnn((3, 32, 64), 64 * 16 * 16), images, rng.integers(10, size=16)),
     }
     make, *arrays = rows[row]
     data, labels = map(st.Cpu().tensor, arrays)
     st.seed(0)
     start = perf_counter()
-    optimizer = st.optim.AdamW(model := make())
-
-    def step(data: Any, labels: Any) -> Any:
-        loss = st.nn.cross_entropy(model(data.trace(train=True)), labels)
-        optimizer.update(loss.backward())
-        return loss.detach()
-
+    step = training_step(model := make(), st.optim.AdamW(model))
     made = perf_counter()
     loss = (step if row.startswith("eager") else st.jit(step))(data, labels).item()
     return [perf_counter() - made, perf_counter() - start, loss]

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from .avx2 import hold_us_to_avx2
 from .row import RUNNERS, Array, Row, Work
 from .suites import all_rows
 
@@ -32,8 +33,9 @@ class Measurement:
 
 
 def library_of(runner: str, device: str) -> Any:
-    name, compiled = RUNNERS[runner]
-    return importlib.import_module(f"{__package__}.libraries.{name}").Library(compiled, device)
+    return importlib.import_module(f"{__package__}.libraries.{RUNNERS[runner].library}").Library(
+        RUNNERS[runner], device
+    )
 
 
 def measure(library: Any, row: Row) -> Measurement:
@@ -76,6 +78,8 @@ def main() -> None:
     job = json.load(sys.stdin)
     rows = {row.name: row for row in all_rows(job["seed"])}
     library = library_of(job["runner"], job["device"])
+    if job["avx2"] and RUNNERS[job["runner"]].library == "ours":
+        hold_us_to_avx2()
     for name in job["rows"]:
         gc.freeze()  # or a full collection would walk all that the imports and earlier rows made
         try:

@@ -9,8 +9,9 @@ import pytest
 
 from benchmarks.__main__ import main
 from benchmarks.report import Result, agree
-from benchmarks.suites import all_rows, inference, select, training, transforms
+from benchmarks.suites import all_rows, inference, models, select, training, transforms
 from benchmarks.suites.catalogue import FAMILIES
+from benchmarks.suites.models import below, normal
 from benchmarks.worker import Measurement, library_of, measure
 from shapetensor.tensor.declaration import OPERATIONS
 
@@ -33,6 +34,32 @@ def run(row, runner):
 @pytest.mark.parametrize("row", TOYS, ids=lambda row: row.name)
 def test_compiled_and_eager_agree(row):
     assert Result(row, {runner: run(row, runner) for runner in ("jit", "eager")}).faults() == []
+
+
+NETWORKS = [
+    ("resnet", normal(2, 3, 16, 16), (2,), {"depths": (1, 1), "width": 2, "bottleneck": True}),
+    ("mobilenet_v2", normal(2, 3, 8, 8), (2,), {"stages": 2}),
+    ("convnext", normal(2, 3, 8, 8), (2,), {"depths": (1, 1), "width": 2}),
+    ("unet", normal(1, 3, 4, 4), (1, 4, 4), {"channels": (8, 16)}),
+    ("wavenet", normal(2, 1, 8), (2, 8), {"depth": 2, "width": 2}),
+    ("vit", normal(2, 3, 16, 16), (2,), {"side": 16, "depth": 1, "width": 4, "heads": 2}),
+    ("llama", below(3, 2, 4), (2, 4), {"tokens": 4, "depth": 1, "width": 8, "heads": 2, "groups": 1, "hidden": 4}),
+    ("recommender", below(9, 4, 2), (4,), {"rows": 9, "width": 2, "fields": 2, "hidden": 4}),
+    ("gru", below(3, 2, 4), (2, 4), {"width": 4}),
+]
+
+
+@pytest.mark.parametrize(("network", "data", "labels", "sizes"), NETWORKS, ids=[name for name, *_ in NETWORKS])
+def test_every_network_learns(network, data, labels, sizes):
+    row = models.training("toy/network", network, data, labels, classes=3, **sizes)
+    work = library_of("eager", "cpu").train(row.arrays(), **row.settings)
+    assert work.call().item() > work.call().item()
+
+
+def test_padding_leaves_a_sentence_as_it_is():
+    sizes = {"network": "minilm", "vocabulary": 5, "depth": 1, "width": 4, "heads": 2}
+    works = [library_of("eager", "cpu").infer({"data": np.array([row])}, **sizes) for row in ([3, 1], [3, 1, 0])]
+    np.testing.assert_allclose(*(work.call().numpy() for work in works), rtol=1e-5)
 
 
 @pytest.mark.parametrize("row", transforms.rows(seed=0, scale=0.04), ids=lambda row: row.name)

@@ -3,14 +3,14 @@
 import numpy as np
 import scipy
 
-from ..row import Arrays, Work, importing, leaves
+from ..row import Arrays, Runner, Work, importing, leaves
 from ..suites.expressions import Spelling
 
 _NAMES = {"lib": np, "linalg": np.linalg, "fft": np.fft, "scipy": scipy}
 
 
 class Library:
-    def __init__(self, compiled: bool, device: str) -> None:
+    def __init__(self, runner: Runner, device: str) -> None:
         self.importing = importing("numpy")
 
     def expression(self, arrays: Arrays, spelling: Spelling, gradient: bool) -> Work:

@@ -1,116 +1,264 @@
-"""Deep networks of repeated blocks, whose first calls are timed."""
+"""Published architectures, each written once for shapetensor and PyTorch.
 
+`nn` is a library's layers, under the names that the two share, and these:
+
+| Name | Gives |
+|---|---|
+| `Block(forward, **members)` | A module whose members are layers, lists of layers, parameters or NumPy constants |
+| `parameter(*sizes)` | A parameter |
+| `concat(parts, axis)`, `split(x, count, axis)`, `like(x, other)` | The last is `x` in the other's dtype |
+| `attention(query, key, value, mask, causal)` | Keys and values may have fewer heads than queries |
+"""
+
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-import shapetensor as st
-from shapetensor import nn
+
+def _unit(nn: Any, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> Any:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride=stride, padding=kernel // 2, groups=groups, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
 
 
-class Unit(nn.Module):
-    """A convolution and its batch norm."""
-
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> None:
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride=stride, padding=kernel // 2, groups=groups, bias=False)
-        self.norm = nn.BatchNorm2d(outputs)
-
-    def forward(self, x: Any) -> Any:
-        return self.norm(self.conv(x))
+def _pooled(x: Any) -> Any:
+    return x.mean((2, 3))
 
 
-class InvertedResidual(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int, expansion: int) -> None:
-        hidden = inputs * expansion
-        self.units = [Unit(inputs, hidden, 1)] if expansion > 1 else []
-        self.units.append(Unit(hidden, hidden, 3, stride, hidden))
-        self.project, self.has_shortcut = Unit(hidden, outputs, 1), stride == 1 and inputs == outputs
-
-    def forward(self, x: Any) -> Any:
-        y = x
-        for unit in self.units:
-            y = unit(y).clip(0, 6)
-        return x + self.project(y) if self.has_shortcut else self.project(y)
+def _channels_last(x: Any) -> Any:
+    return x.permute((0, *range(2, x.ndim), 1))
 
 
-class MobileNetV2(nn.Module):
+def _channels_first(x: Any) -> Any:
+    return x.permute((0, 3, 1, 2))
+
+
+def resnet(nn: Any, classes: int, depths: Sequence[int], width: int = 64, bottleneck: bool = False) -> Any:
+    def forward(self: Any, x: Any) -> Any:
+        y = self.body(x)
+        y += self.shortcut(x)
+        return self.relu(y)
+
+    layers, inputs = [_unit(nn, 3, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, stride=2, padding=1)], width
+    for stage, depth in enumerate(depths):
+        for index in range(depth):
+            inner, stride = width << stage, 2 if stage and not index else 1
+            outputs = 4 * inner if bottleneck else inner
+            if bottleneck:
+                body = [_unit(nn, inputs, inner, 1), nn.ReLU(), _unit(nn, inner, inner, 3, stride)]
+            else:
+                body = [_unit(nn, inputs, inner, 3, stride)]
+            body += [nn.ReLU(), _unit(nn, inner, outputs, 1 if bottleneck else 3)]
+            shortcut = nn.Identity() if inputs == outputs else _unit(nn, inputs, outputs, 1, stride)
+            layers.append(nn.Block(forward, body=nn.Sequential(*body), shortcut=shortcut, relu=nn.ReLU()))
+            inputs = outputs
+    return nn.Sequential(*layers, _pooled, nn.Linear(inputs, classes))
+
+
+def mobilenet_v2(nn: Any, classes: int, stages: int = 7) -> Any:
     # Each stage's expansion, channels, blocks and stride.
-    STAGES = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
-
-    def __init__(self, classes: int, stages: int = 7) -> None:
-        self.stem, self.blocks, inputs = Unit(3, 32, 3, 2), [], 32
-        for expansion, outputs, count, stride in self.STAGES[:stages]:
-            for index in range(count):
-                self.blocks.append(InvertedResidual(inputs, outputs, 1 if index else stride, expansion))
-                inputs = outputs
-        self.last, self.head = Unit(inputs, 4 * inputs, 1), nn.Linear(4 * inputs, classes)
-
-    def forward(self, x: Any) -> Any:
-        x = self.stem(x).clip(0, 6)
-        for block in self.blocks:
-            x = block(x)
-        return self.head(self.last(x).clip(0, 6).mean((2, 3)))
+    plan = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
+    layers, inputs = [_unit(nn, 3, 32, 3, 2), nn.ReLU6()], 32
+    for expansion, outputs, count, stride in plan[:stages]:
+        for index in range(count):
+            hidden = inputs * expansion
+            body = [_unit(nn, inputs, hidden, 1), nn.ReLU6()] if expansion > 1 else []
+            body += [_unit(nn, hidden, hidden, 3, 1 if index else stride, hidden), nn.ReLU6()]
+            block = nn.Sequential(*body, _unit(nn, hidden, outputs, 1))
+            layers.append(nn.Residual(block) if index else block)
+            inputs = outputs
+    return nn.Sequential(*layers, _unit(nn, inputs, 4 * inputs, 1), nn.ReLU6(), _pooled, nn.Linear(4 * inputs, classes))
 
 
-class DoubleUnit(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        self.first, self.second = Unit(inputs, outputs, 3), Unit(outputs, outputs, 3)
+def convnext(nn: Any, classes: int, depths: Sequence[int], width: int) -> Any:
+    def forward(self: Any, x: Any) -> Any:
+        return x + _channels_first(self.mlp(_channels_last(self.mix(x))) * self.scale)
 
-    def forward(self, x: Any) -> Any:
-        return self.second(self.first(x).relu()).relu()
+    def block(width: int) -> Any:
+        mlp = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        mix = nn.Conv2d(width, width, 7, padding=3, groups=width)
+        return nn.Block(forward, mix=mix, mlp=mlp, scale=nn.parameter(width))
+
+    layers = [nn.Conv2d(3, width, 4, stride=4)]
+    for stage, depth in enumerate(depths):
+        layers += [_channels_last, nn.LayerNorm(width), _channels_first]
+        if stage:
+            layers.append(nn.Conv2d(width, 2 * width, 2, stride=2))
+            width *= 2
+        layers += [block(width) for _ in range(depth)]
+    return nn.Sequential(*layers, _pooled, nn.LayerNorm(width), nn.Linear(width, classes))
 
 
-class UNet(nn.Module):
-    def __init__(self, classes: int, channels: list[int]) -> None:
-        self.downs = [DoubleUnit(*pair) for pair in pairwise([3, *channels])]
-        self.ups = [nn.ConvTranspose2d(*pair, 2, stride=2) for pair in pairwise(channels[::-1])]
-        self.merges = [DoubleUnit(2 * width, width) for width in channels[-2::-1]]
-        self.pool, self.head = nn.MaxPool2d(2), nn.Conv2d(channels[0], classes, 1)
+def unet(nn: Any, classes: int, channels: Sequence[int]) -> Any:
+    """With group norm and SiLU, as diffusion models have it."""
 
-    def forward(self, x: Any) -> Any:
+    def double(inputs: int, outputs: int) -> Any:
+        units = [
+            (nn.Conv2d(one, outputs, 3, padding=1), nn.GroupNorm(8, outputs), nn.SiLU()) for one in (inputs, outputs)
+        ]
+        return nn.Sequential(*units[0], *units[1])
+
+    def forward(self: Any, x: Any) -> Any:
         skips = [self.downs[0](x)]
-        for down in self.downs[1:]:
+        for down in list(self.downs)[1:]:
             skips.append(down(self.pool(skips[-1])))
         x = skips.pop()
         for up, merge in zip(self.ups, self.merges):
-            x = merge(st.concat([up(x), skips.pop()], axis=1))
-        return self.head(x).permute((0, 2, 3, 1))
+            x = merge(nn.concat([up(x), skips.pop()], 1))
+        return _channels_last(self.head(x))
+
+    return nn.Block(
+        forward,
+        downs=[double(*pair) for pair in pairwise([3, *channels])],
+        ups=[nn.ConvTranspose2d(*pair, 2, stride=2) for pair in pairwise(channels[::-1])],
+        merges=[double(2 * width, width) for width in channels[-2::-1]],
+        pool=nn.MaxPool2d(2),
+        head=nn.Conv2d(channels[0], classes, 1),
+    )
 
 
-class LlamaBlock(nn.Module):
+def wavenet(nn: Any, classes: int, depth: int, width: int) -> Any:
+    """Gated 1-D convolutions whose dilation doubles with each layer."""
+
+    def gated(x: Any) -> Any:
+        signal, gate = nn.split(x, 2, 1)
+        return signal.tanh() * gate.sigmoid()
+
+    def block(dilation: int) -> Any:
+        wide = nn.Conv1d(width, 2 * width, 3, padding=dilation, dilation=dilation)
+        return nn.Residual(nn.Sequential(wide, gated, nn.Conv1d(width, width, 1)))
+
+    blocks = [block(1 << index) for index in range(depth)]
+    return nn.Sequential(nn.Conv1d(1, width, 1), *blocks, _channels_last, nn.Linear(width, classes))
+
+
+def _heads(x: Any, width: int) -> Any:
+    return x.reshape((*x.shape[:2], -1, width)).permute((0, 2, 1, 3))
+
+
+def _joined(x: Any) -> Any:
+    return x.permute((0, 2, 1, 3)).flatten(2)
+
+
+def _encoder_layer(nn: Any, width: int, heads: int, norm_first: bool) -> Any:
+    def attend(self: Any, x: Any, mask: Any) -> Any:
+        parts = [_heads(part, width // heads) for part in nn.split(self.packed(x), 3, -1)]
+        return self.out(_joined(nn.attention(*parts, mask, False)))
+
+    def forward(self: Any, x: Any, mask: Any = None) -> Any:
+        if norm_first:
+            x = x + attend(self, self.norm1(x), mask)
+            return x + self.mlp(self.norm2(x))
+        x = self.norm1(x + attend(self, x, mask))
+        return self.norm2(x + self.mlp(x))
+
+    return nn.Block(
+        forward,
+        packed=nn.Linear(width, 3 * width),
+        out=nn.Linear(width, width),
+        mlp=nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)),
+        norm1=nn.LayerNorm(width),
+        norm2=nn.LayerNorm(width),
+    )
+
+
+def vit(nn: Any, classes: int, side: int, depth: int, width: int, heads: int) -> Any:
+    def forward(self: Any, images: Any) -> Any:
+        patches = _channels_last(self.patches(images).flatten(2))
+        token = nn.like(self.token, patches).broadcast_to((patches.shape[0], 1, width))
+        x = self.layers(nn.concat([token, patches], 1) + self.positions)
+        return self.head(self.norm(x)[:, 0])
+
+    return nn.Block(
+        forward,
+        patches=nn.Conv2d(3, width, 16, stride=16),
+        token=nn.parameter(width),
+        positions=nn.parameter(1 + (side // 16) ** 2, width),
+        layers=nn.Sequential(*(_encoder_layer(nn, width, heads, True) for _ in range(depth))),
+        norm=nn.LayerNorm(width),
+        head=nn.Linear(width, classes),
+    )
+
+
+def minilm(nn: Any, vocabulary: int, depth: int, width: int, heads: int) -> Any:
+    """BERT's encoder, and the mean over a sentence's tokens. Token 0 is padding."""
+
+    def forward(self: Any, tokens: Any) -> Any:
+        real = tokens != 0
+        x = self.norm(self.embedding(tokens) + self.positions[: tokens.shape[1]])
+        for layer in self.layers:
+            x = layer(x, real[:, None, None])
+        shares = nn.like(real, x)[..., None]
+        return (x * shares).sum(1) / shares.sum(1)
+
+    return nn.Block(
+        forward,
+        embedding=nn.Embedding(vocabulary, width),
+        positions=nn.parameter(512, width),
+        norm=nn.LayerNorm(width),
+        layers=[_encoder_layer(nn, width, heads, False) for _ in range(depth)],
+    )
+
+
+def llama(nn: Any, classes: int, tokens: int, depth: int, width: int, heads: int, groups: int, hidden: int) -> Any:
     """Grouped-query attention with rotary positions, and a gated MLP."""
+    half = width // heads // 2
 
-    def __init__(self, width: int, heads: int, groups: int, hidden: int) -> None:
-        self.head_width, self.sharers = width // heads, heads // groups
-        self.q, self.k, self.v, self.o = (nn.Linear(width, width // n, bias=False) for n in (1, *[self.sharers] * 2, 1))
-        self.gate, self.up = nn.Linear(width, hidden, bias=False), nn.Linear(width, hidden, bias=False)
-        self.down = nn.Linear(hidden, width, bias=False)
-        self.norm1, self.norm2 = nn.RMSNorm(width), nn.RMSNorm(width)
+    def linear(inputs: int, outputs: int) -> Any:
+        return nn.Linear(inputs, outputs, bias=False)
 
-    def forward(self, x: Any, cos: Any, sin: Any) -> Any:
-        def rotated(one: Any) -> Any:
-            half = self.head_width // 2
-            return one * cos + st.concat([-one[..., half:], one[..., :half]], axis=-1) * sin
+    def rotated(x: Any, cos: Any, sin: Any) -> Any:
+        first, second = nn.split(x, 2, -1)
+        return x * nn.like(cos, x) + nn.concat([-second, first], -1) * nn.like(sin, x)
 
-        y, split = self.norm1(x), (*x.sizes[:2], -1, self.head_width)
-        q, k, v = (layer(y).reshape(split).permute((0, 2, 1, 3)) for layer in (self.q, self.k, self.v))
-        k, v = rotated(k).repeat(self.sharers, axis=1), v.repeat(self.sharers, axis=1)
-        x = x + self.o(nn.attention(rotated(q), k, v, causal=True).permute((0, 2, 1, 3)).reshape(x.sizes))
+    def through_block(self: Any, x: Any, cos: Any, sin: Any) -> Any:
+        y = self.norm1(x)
+        query, key, value = (_heads(layer(y), 2 * half) for layer in (self.query, self.key, self.value))
+        x = x + self.out(_joined(nn.attention(rotated(query, cos, sin), rotated(key, cos, sin), value, None, True)))
         y = self.norm2(x)
-        return x + self.down(self.gate(y).silu() * self.up(y))
+        return x + self.down(self.gate(y) * self.up(y))
 
+    def block() -> Any:
+        return nn.Block(
+            through_block,
+            query=linear(width, width),
+            key=linear(width, 2 * half * groups),
+            value=linear(width, 2 * half * groups),
+            out=linear(width, width),
+            gate=nn.Sequential(linear(width, hidden), nn.SiLU()),
+            up=linear(width, hidden),
+            down=linear(hidden, width),
+            norm1=nn.RMSNorm(width, eps=1e-5),
+            norm2=nn.RMSNorm(width, eps=1e-5),
+        )
 
-class Llama(nn.Module):
-    def __init__(self, classes: int, tokens: int, depth: int, width: int, heads: int, groups: int, hidden: int) -> None:
-        self.embedding, self.norm = nn.Embedding(classes, width), nn.RMSNorm(width)
-        self.blocks = [LlamaBlock(width, heads, groups, hidden) for _ in range(depth)]
-        self.head = nn.Linear(width, classes, bias=False)
-        angles = np.tile(np.outer(np.arange(tokens), np.logspace(0, -4, width // heads // 2, endpoint=False)), 2)
-        self.cos, self.sin = (nn.Buffer(st.Cpu().tensor(wave(angles), dtype=st.f32)) for wave in (np.cos, np.sin))
-
-    def forward(self, tokens: Any) -> Any:
+    def forward(self: Any, tokens: Any) -> Any:
         x = self.embedding(tokens)
         for block in self.blocks:
             x = block(x, self.cos, self.sin)
         return self.head(self.norm(x))
+
+    angles = np.tile(np.outer(np.arange(tokens), np.logspace(0, -4, half, endpoint=False)), 2).astype(np.float32)
+    return nn.Block(
+        forward,
+        embedding=nn.Embedding(classes, width),
+        blocks=[block() for _ in range(depth)],
+        norm=nn.RMSNorm(width, eps=1e-5),
+        head=linear(width, classes),
+        cos=np.cos(angles),
+        sin=np.sin(angles),
+    )
+
+
+def recommender(nn: Any, classes: int, rows: int, width: int, fields: int, hidden: int) -> Any:
+    """Whether a user clicks, from one row of a large table for each field."""
+    layers = nn.Linear(fields * width, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()
+    return nn.Sequential(nn.Embedding(rows, width), lambda x: x.flatten(1), *layers, nn.Linear(hidden, classes))
+
+
+def gru(nn: Any, classes: int, width: int) -> Any:
+    """A model of characters."""
+    return nn.Sequential(
+        nn.Embedding(classes, width), nn.GRU(width, width), lambda pair: pair[0], nn.Linear(width, classes)
+    )

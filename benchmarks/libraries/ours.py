@@ -10,9 +10,12 @@ from examples.gpt2 import model as gpt
 from examples.resnet import Batch, ResNet18
 from shapetensor import nn, optim
 
-from ..row import Array, Arrays, Work, importing, leaves
+from ..row import Array, Arrays, Runner, Work, importing, leaves
 from ..suites.expressions import Spelling, loss_weights
+from ..suites.models import RATE
 from ..suites.programs import FUNCTIONS
+from ..suites.weights import named_weight
+from .our_networks import build, training_step
 
 _NAMES = {"lib": st, "linalg": st.linalg, "fft": st.fft, "nn": nn}
 
@@ -60,8 +63,8 @@ class Lstm(nn.Module):
 
 
 class Library:
-    def __init__(self, compiled: bool, device: str) -> None:
-        self.compile: Callable[[Any], Any] = st.jit if compiled else lambda function: function
+    def __init__(self, runner: Runner, device: str) -> None:
+        self.compile: Callable[[Any], Any] = st.jit if runner.compiled else lambda function: function
         self.device: Any = getattr(st, device.capitalize())()
         self.importing = importing("shapetensor")
         self.wait: Callable[[Any], object] = id if device == "cpu" else lambda _: self.device.synchronize()
@@ -69,15 +72,19 @@ class Library:
     def step(self, arrays: Arrays, model: str, **sizes: Any) -> Work:
         data, labels = self.device.tensor(arrays.pop("data")), self.device.tensor(arrays.pop("labels"))
         network = self._loaded(globals()[model](**sizes), arrays)
-        optimizer = optim.Adam(network, lr=1e-3)
-
-        @self.compile
-        def step(data: Any, labels: Any) -> Any:
-            loss = nn.cross_entropy(network(data.trace(train=True)), labels)
-            optimizer.update(loss.backward())
-            return loss.detach()
-
+        step = self.compile(training_step(network, optim.Adam(network, lr=1e-3)))
         return Work(lambda: step(data, labels), _read, self.wait)
+
+    def train(self, arrays: Arrays, precision: str = "", **settings: Any) -> Work:
+        network, data = self._seeded(arrays["data"], precision, settings)
+        step = self.compile(_in_precision(precision, training_step(network, optim.AdamW(network, lr=RATE))))
+        labels = self.device.tensor(arrays["labels"])
+        return Work(lambda: step(data, labels), _read, self.wait)
+
+    def infer(self, arrays: Arrays, precision: str = "", **settings: Any) -> Work:
+        network, data = self._seeded(arrays["data"], precision, settings)
+        forward = self.compile(_in_precision(precision, network.forward))
+        return Work(lambda: forward(data), _read, self.wait)
 
     def resnet(self, arrays: Arrays, width: int) -> Work:
         images = self.device.tensor(arrays.pop("data"), (Batch, 3, int, int))
@@ -144,6 +151,25 @@ class Library:
         for name, cell in (network.parameters() | network.buffers()).items():
             cell.assign(st.Cpu().tensor(weights.pop(name), cell.shape))
         return network.to_device(self.device)
+
+    def _seeded(self, array: Array, precision: str, settings: dict[str, Any]) -> tuple[Any, Any]:
+        """A shared network with its seeded weights, and its input."""
+        network, data = build(**settings), self.device.tensor(array)
+        statistics = {name: cell for name, cell in network.buffers().items() if "running" in name}
+        for name, cell in (network.parameters() | statistics).items():
+            cell.assign(st.Cpu().tensor(named_weight(name, cell.sizes), cell.shape))
+        if precision == "weights":
+            network.to_dtype(st.bf16)
+            data = data.to_dtype(st.bf16) if data.dtype is st.f32 else data
+        return network.to_device(self.device), data
+
+
+def _in_precision(precision: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def rounded(*inputs: Any) -> Any:
+        with st.matmul_precision(st.bf16):
+            return function(*inputs)
+
+    return rounded if precision == "products" else function
 
 
 def _read(result: Any) -> list[Array]:

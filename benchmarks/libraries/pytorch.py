@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..row import Array, Arrays, Work, importing, leaves
+from ..row import Array, Arrays, Runner, Work, importing, leaves
 from ..suites.expressions import Spelling, loss_weights
 from ..suites.inference import folded, resnet_blocks
+from ..suites.models import RATE
+from .pytorch_networks import build, deployed
 
 _NAMES = {"lib": torch, "linalg": torch.linalg, "fft": torch.fft, "nn": functional}
 
@@ -119,8 +121,8 @@ class Inference(nn.Module):
 
 
 class Library:
-    def __init__(self, compiled: bool, device: str) -> None:
-        self.compiled, self.device = compiled, device
+    def __init__(self, runner: Runner, device: str) -> None:
+        self.compiled, self.onednn, self.device = runner.compiled, runner.variant == "onednn", device
         torch.backends.cudnn.allow_tf32 = False  # so that a GPU computes in f32 for every library
         self.importing = importing("torch")
         self.wait: Callable[[Any], object] = id if device == "cpu" else lambda _: torch.cuda.synchronize()
@@ -132,14 +134,31 @@ class Library:
         return torch.compile(function, dynamic=False, options={"triton.cudagraphs": self.device == "cuda", **options})
 
     def step(self, arrays: Arrays, model: str, **sizes: Any) -> Work:
-        torch.set_grad_enabled(True)
         data, labels = self._tensor(arrays.pop("data")), self._tensor(arrays.pop("labels"))
         if model == "Lstm":  # its kernel wants time first
             data, labels = data.transpose(0, 1).contiguous(), labels.T
-        labels = labels.flatten()
         network = self._loaded(globals()[model](**sizes), arrays)
-        optimizer = torch.optim.Adam(network.parameters(), lr=1e-3, fused=True)
-        loss_of = self.compile(lambda data, labels: functional.cross_entropy(network(data).flatten(0, -2), labels))
+        return self._stepping(network, torch.optim.Adam(network.parameters(), lr=1e-3, fused=True), data, labels)
+
+    def train(self, arrays: Arrays, precision: str = "", **settings: Any) -> Work:
+        network = build(onednn=self.onednn, **settings).to(self.device)
+        optimizer = torch.optim.AdamW(network.parameters(), lr=RATE, fused=True)
+        forward = torch.autocast(self.device, torch.bfloat16)(network.forward) if precision else network
+        return self._stepping(forward, optimizer, self._tensor(arrays["data"]), self._tensor(arrays["labels"]))
+
+    def infer(self, arrays: Arrays, **settings: Any) -> Work:
+        torch.set_grad_enabled(False)
+        network, data = deployed(build(**settings), self.onednn).to(self.device), self._tensor(arrays["data"])
+        forward = self.compile(network, freezing=True)
+        return Work(lambda: forward(data), _read, self.wait)
+
+    def _stepping(self, network: Any, optimizer: Any, data: Tensor, labels: Tensor) -> Work:
+        torch.set_grad_enabled(True)
+        labels = labels.flatten()
+
+        @self.compile
+        def loss_of(data: Tensor, labels: Tensor) -> Any:
+            return functional.cross_entropy(network(data).flatten(0, -2).float(), labels)
 
         def step() -> Any:
             optimizer.zero_grad()

@@ -12,7 +12,7 @@ import jax.scipy
 import numpy as np
 from jax import Array as Tensor, lax
 
-from ..row import Array, Arrays, Work, importing, leaves
+from ..row import Array, Arrays, Runner, Work, importing, leaves
 from ..suites.expressions import Spelling, loss_weights
 from ..suites.inference import folded, resnet_blocks
 from ..suites.programs import FUNCTIONS
@@ -108,7 +108,7 @@ def gpt2(weights: Weights, token: Tensor, position: Tensor, caches: list[Tensor]
 
 
 class Library:
-    def __init__(self, compiled: bool, device: str) -> None:
+    def __init__(self, runner: Runner, device: str) -> None:
         _configure("jax_platforms", device)
         _configure("jax_default_matmul_precision", "highest" if device == "cuda" else None)  # f32, not TF32
         jax.devices()  # starting the backend is no part of a first call

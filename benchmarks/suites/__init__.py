@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from ..row import Row
-from . import growth, inference, kernels, training, transforms, wide
+from . import growth, inference, kernels, models, training, transforms, wide
 
 
 def all_rows(seed: int | None) -> list[Row]:
     return [
+        *models.rows(),
         *training.rows(),
         *([] if seed is None else training.drawn_rows(seed)),
         *transforms.rows(),

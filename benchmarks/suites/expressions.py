@@ -53,7 +53,7 @@ class Expression:
         sizes: Mapping[str, int] | None = None,
         *,
         gradient: bool = False,
-        runners: tuple[str, ...] = tuple(RUNNERS),
+        runners: tuple[str, ...] = (*Row.runners, "numpy"),
         **details: Any,
     ) -> Row:
         """The expression of those `inputs` that it names.

@@ -16,15 +16,20 @@ def layer(name: str, outputs: int, *inputs: int) -> Shapes:
 
 
 def draw_weights(rng: np.random.Generator, shapes: Shapes) -> Arrays:
+    return {name: _draw(rng, name, shape) for name, shape in shapes.items()}
+
+
+def named_weight(name: str, shape: tuple[int, ...]) -> Array:
+    """A weight that depends only on its name, and so not on the order in which a library lists them."""
+    return _draw(np.random.default_rng(list(name.encode())), name, shape)
+
+
+def _draw(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> Array:
     """Matrices within 1/√fan-in of 0, scales and variances near 1, and other vectors near 0."""
-
-    def draw(name: str, shape: tuple[int, ...]) -> Array:
-        noise = rng.random(shape, np.float32) * 2 - 1
-        if len(shape) > 1:
-            return noise * float(prod(shape[1:]) ** -0.5)
-        return noise * 0.1 + name.endswith(("weight", "running_var"))
-
-    return {name: draw(name, shape) for name, shape in shapes.items()}
+    noise = rng.random(shape, np.float32) * 2 - 1
+    if len(shape) > 1:
+        return noise * float(prod(shape[1:]) ** -0.5)
+    return noise * 0.1 + name.endswith(("weight", "running_var"))
 
 
 def count(shapes: Shapes) -> int:
