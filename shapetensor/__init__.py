@@ -2,6 +2,7 @@
 
 from . import (
     data as data,
+    debug as debug,
     distributed as distributed,
     fft as fft,
     linalg as linalg,
@@ -10,6 +11,8 @@ from . import (
     tree as tree,
 )
 from .checkpoint import *  # noqa: F403
+from .debug.profiler import profile as profile
+from .debug.profiles import Profile as Profile
 from .devices.cpu.runtime.threads import set_threads as set_threads, thread_count as thread_count
 from .dtypes import (
     Bits as Bits,
@@ -70,4 +73,4 @@ from .tensor.tensor import (
 )
 from .transforms import *  # noqa: F403
 
-_publish(__name__, *(package.__name__ for package in (distributed, linalg, nn, optim)))
+_publish(__name__, *(package.__name__ for package in (debug, distributed, linalg, nn, optim)))

@@ -1,11 +1,13 @@
 """Attaching derivatives, and walking a tape backwards."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import partial
 from heapq import heappop, heappush
 from typing import Any, Concatenate, TypeAlias
 
 from ..devices.evaluation import settle_all
 from ..primitives.elementwise import cast
+from ..primitives.observers import OBSERVERS, observed
 from ..primitives.primitive import P, Primitive, results_of
 from ..primitives.values import LIVE, Node, NumpyDtype, Pullback, Source, Tracked, Value, detached, history
 from .cotangents import PIECES, Parts, Share, fit, plus, total
@@ -148,6 +150,8 @@ def backpropagate(
     """
     relevant, ends = (None, None) if only is None else _leading_to(only, [root for root, _ in seeds])
     walk = Walk(record, relevant)
+    if OBSERVERS:
+        instead = partial(_observed_pullback, instead)
     for root, seed in seeds:
         if type(root) is Tracked:
             if root.marks:
@@ -181,6 +185,12 @@ def backpropagate(
     for end, dtype in summed.items():
         gradients[end] = cast(gradients[end], dtype)
     return walk
+
+
+def _observed_pullback(instead: Pullback | None, entry: Tracked, cotangent: Value, walk: Walk) -> None:
+    pullback = instead or entry.pullback
+    assert pullback is not None
+    observed("pullback", partial(pullback, entry, cotangent, walk), entry, walk)
 
 
 def _leading_to(only: Ends, roots: list[Value]) -> tuple[set[int], Mapping[int, Hashable]]:

@@ -12,6 +12,7 @@ from ..primitives.contraction import contract
 from ..primitives.elementwise import where
 from ..primitives.indexing import gather, scatter
 from ..primitives.layout import assemble, stretched
+from ..primitives.observers import following
 from ..primitives.primitive import Kind
 from ..primitives.reductions import reduce_sum
 from ..primitives.values import Node, NumpyDtype, Operation, Value, as_node, leaf
@@ -44,7 +45,7 @@ def split_complex(roots: list[Node]) -> list[Node]:
             pairs[id(node)] = _parts(whole(node))
         return pairs[id(node)]
 
-    for node in nodes:
+    for node in following(nodes):
         if (formula := _formula(node)) is None:
             wholes[id(node)] = _with_operands(node, tuple(map(whole, node.operands)))
         elif node.dtype in COMPLEXES:

@@ -113,7 +113,8 @@ class Group:
                 if store.access.buffer in is_needed:
                     stores.append(store)
         after = [buffer for member in self.members for buffer in member.after]
-        return without_dead_code(Kernel(self.extents, self.reduced, code, stores, self.tiled, after))
+        nodes = tuple([node for member in self.members for node in member.nodes])
+        return without_dead_code(Kernel(self.extents, self.reduced, code, stores, self.tiled, after, nodes=nodes))
 
 
 def _following(kernel: Kernel, written: Collection[Buffer]) -> Kernel:

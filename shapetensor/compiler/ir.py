@@ -6,9 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ..primitives.values import NumpyDtype, Operation, Sizes
+
+# Only while profiling: the `serial` of each node that a step computes, and its arithmetic.
+Costs: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Role(Enum):
@@ -105,6 +108,7 @@ class Kernel:
     after: list[Buffer] = field(default_factory=list)  # waited for although not read
     whole_size: int = 0  # of the nest that a device cut this one from
     unrolled: bool = False  # a device is to write it as straight-line code on scalars
+    nodes: Costs = field(default=(), repr=False)
 
     @property
     def size(self) -> int:
@@ -185,6 +189,7 @@ class Call:
     operands: list[View]
     results: list[View]
     after: list[Buffer] = field(default_factory=list)
+    nodes: Costs = ()
     may_raise = True
 
     def reads(self) -> list[Buffer]:
@@ -220,6 +225,7 @@ class Loop:
     flag: Buffer | None = None
     runs_if: bool = True
     after: list[Buffer] = field(default_factory=list)
+    nodes: Costs = ()
 
     @property
     def may_raise(self) -> bool:

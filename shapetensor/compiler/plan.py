@@ -7,6 +7,7 @@ from ..graph.graph import Graph, in_order
 from ..graph.verifier import verified
 from ..primitives.layout import stretched
 from ..primitives.values import Node
+from .attribution import attributing
 from .complex_pairs import split_complex
 from .control import lower_control
 from .expand import FOR_LOOP_NESTS, expanded
@@ -42,7 +43,7 @@ def plan(graph: Graph, lanes: int, roles: Mapping[int, Role] | None = None) -> P
     nodes = sorted(in_order(roots), key=lambda node: node.serial)
     overwritten, early = scatters_in_place(nodes, roots, graph.states if is_body else ())
     stored, lowering.overwritten = choose_stored(nodes, roots + early), overwritten
-    for node in nodes:
+    for node in attributing(nodes, stored, lowering.steps):
         if isinstance(node.primitive, Control):
             lowering.results[id(node)] = lower_control(lowering, node, plan)
         elif id(node) in stored:

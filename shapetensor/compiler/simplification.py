@@ -11,6 +11,7 @@ from ..graph.graph import in_order
 from ..primitives import elementwise as op, layout, reductions
 from ..primitives.contraction import contract, label_sizes, split_spec
 from ..primitives.indexing import gather, scatter
+from ..primitives.observers import following
 from ..primitives.primitive import Kind
 from ..primitives.quiet import QUIET
 from ..primitives.values import Node, NumpyDtype, Operation, Sizes, leaf
@@ -32,7 +33,7 @@ def simplify(roots: Sequence[Node], variables: Collection[int], shared: Collecti
     """
     builder = _Builder(shared)
     simplified: dict[int, Node] = {}
-    for node in sorted(in_order(roots), key=lambda node: node.serial):
+    for node in following(sorted(in_order(roots), key=lambda node: node.serial)):
         if not node.size:
             new = builder.filled(0, node.dtype, node.shape)
         elif node.primitive is not None:

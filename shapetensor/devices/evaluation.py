@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ..compiler.hoisting import streamlined
 from ..graph.graph import Graph
 from ..graph.verifier import verified
+from ..primitives.observers import OBSERVERS, observed
 from ..primitives.values import LARGE, Node, Tracked, Value
 from .backend import RUNNING, Program
 from .cpu import CPU
@@ -42,7 +43,8 @@ def settle_all(values: Sequence[Value]) -> list[Value]:
 
 
 def _evaluate(roots: list[Node]) -> None:
-    program, leaves = program_for(Graph((), roots, specialize=False))
+    graph = Graph((), roots, specialize=False)
+    program, leaves = observed("program", partial(program_for, graph), graph) if OBSERVERS else program_for(graph)
     for root, array in zip(roots, program.run(*[leaf.array for leaf in leaves])):
         root.resolve(array)
 
@@ -66,4 +68,5 @@ def compiled(graph: Graph) -> Program:
     nodes = (*graph.roots, *graph.arguments, *graph.nodes())
     backend = next((node.backend for node in nodes if node.backend is not None), CPU)
     with RUNNING:
-        return backend.compile(verified(streamlined(graph)))
+        program: Program = observed("compilation", lambda: backend.compile(verified(streamlined(graph))), graph)
+    return program

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from ..primitives.observers import OBSERVERS, following, observed
 from ..primitives.values import Node, Operation, Value, as_node, leaf, placeholder
 from .answers import calls_back
 from .control import cond, graphs_in
@@ -55,14 +56,14 @@ def _closed(graphs: list[Graph], operands: Sequence[Value], fixed: int) -> tuple
         token, old = object(), [graph.inputs[position] for position in kept]
         inputs = [placeholder(x.shape, x.dtype, token, None, x.backend) for x in (*old, *constants.values())]
         new, lifted = dict(zip(map(id, old), inputs)), dict(zip(constants, inputs[len(old) :]))
-        for node in own:
+        for node in following(own):
             is_constant = node.primitive is None
             new[id(node)] = (
                 lifted[_identity(node)] if is_constant else node.with_operands([new[id(x)] for x in node.operands])
             )
         outputs = [new[id(node)] for node in graph.outputs] or [leaf(np.array(False))]
         copy = verified(Graph(inputs, outputs, effects=[new[id(node)] for node in graph.effects]))
-        first = slot(Graph, len(inputs), copy.structure()[0])
+        first = slot(Graph, len(inputs), copy.structure()[0], observed("body", tuple, own) if OBSERVERS else ())
         first[:] = first or [copy]
         found: Graph = first[0]
         return found

@@ -6,6 +6,7 @@ from itertools import count
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
+from ..primitives.observers import following
 from ..primitives.primitive import Kind, pick
 from ..primitives.values import Node, Sizes, Value, hold, placeholder
 
@@ -112,7 +113,7 @@ class Graph:
     def rewritten(self, arguments: Iterable[Any], rule: Callable[[Node, list[Any]], Any] = applied) -> list[Any]:
         """What the roots become, if the arguments become these and each node what `rule` makes of its operands'."""
         new = dict(zip(map(id, self.arguments), arguments, strict=True))
-        for node in self.nodes():
+        for node in following(self.nodes()):
             new[id(node)] = rule(node, [new[id(operand)] for operand in node.operands])
         return [new[id(root)] for root in self.roots]
 

@@ -250,3 +250,8 @@ class _Context(threading.local):
 
 
 CONTEXT = _Context()
+
+
+def trace_in_progress() -> object:
+    """The `token` of this thread's trace. None where operations compute, even if writes are being held back."""
+    return CONTEXT.capture and CONTEXT.capture.token

@@ -63,6 +63,7 @@ from .recurrent_layers import GRU, LSTM
 from .resampling import Upsample, interpolate
 from .reshaping import Flatten, Reshape
 from .rotary import RotaryEmbedding, rotary_embedding
+from .summaries import Summary, summary
 from .transformer import (
     Transformer,
     TransformerDecoder,
@@ -137,6 +138,7 @@ __all__ = [
     "SplitInto",
     "Sqrt",
     "Square",
+    "Summary",
     "Tanh",
     "Transformer",
     "TransformerDecoder",
@@ -161,4 +163,5 @@ __all__ = [
     "rmse_loss",
     "rotary_embedding",
     "smooth_l1_loss",
+    "summary",
 ]

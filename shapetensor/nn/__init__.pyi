@@ -70,6 +70,7 @@ from shapetensor.nn.activations import Softplus as Softplus
 from shapetensor.nn.combinators import SplitInto as SplitInto
 from shapetensor.nn.activations import Sqrt as Sqrt
 from shapetensor.nn.activations import Square as Square
+from shapetensor.nn.summaries import Summary as Summary
 from shapetensor.nn.activations import Tanh as Tanh
 from shapetensor.nn.transformer import Transformer as Transformer
 from shapetensor.nn.transformer import TransformerDecoder as TransformerDecoder
@@ -78,8 +79,9 @@ from shapetensor.nn.transformer import TransformerEncoder as TransformerEncoder
 from shapetensor.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer
 from shapetensor.nn.resampling import Upsample as Upsample
 from shapetensor.nn import init as init
+from shapetensor.nn.summaries import summary as summary
 
-__all__ = ['Abs', 'AdaptiveAvgPool2d', 'AdaptiveMaxPool2d', 'AddInto', 'AvgPool1d', 'AvgPool2d', 'BatchNorm1d', 'BatchNorm2d', 'Bias', 'Buffer', 'Conv1d', 'Conv2d', 'Conv3d', 'ConvTranspose1d', 'ConvTranspose2d', 'Cos', 'Dropout', 'Dropout2d', 'ELU', 'Embedding', 'Exp', 'Flatten', 'GELU', 'GLU', 'GRU', 'GeneralizedAdd', 'GeneralizedMul', 'GlobalAvgPool2d', 'GlobalMaxPool2d', 'GlobalMinPool2d', 'GroupNorm', 'Hardsigmoid', 'Hardswish', 'Identity', 'LSTM', 'LayerNorm', 'LeakyReLU', 'Linear', 'Log', 'LogSoftmax', 'MaxPool1d', 'MaxPool2d', 'MinPool2d', 'Mish', 'Module', 'MultiheadAttention', 'PReLU', 'Param', 'RMSNorm', 'ReLU', 'ReLU6', 'Reshape', 'Residual', 'ResidualMul', 'RotaryEmbedding', 'SELU', 'Sequential', 'SiLU', 'Sigmoid', 'Sin', 'Softmax', 'Softplus', 'SplitInto', 'Sqrt', 'Square', 'Tanh', 'Transformer', 'TransformerDecoder', 'TransformerDecoderLayer', 'TransformerEncoder', 'TransformerEncoderLayer', 'Upsample', 'attention', 'binary_cross_entropy_with_logits', 'conv1d', 'conv2d', 'conv_transpose2d', 'cross_entropy', 'dropout', 'huber_loss', 'init', 'interpolate', 'kl_div_with_logits', 'l1_loss', 'mse_loss', 'nll_loss', 'rmse_loss', 'rotary_embedding', 'smooth_l1_loss']
+__all__ = ['Abs', 'AdaptiveAvgPool2d', 'AdaptiveMaxPool2d', 'AddInto', 'AvgPool1d', 'AvgPool2d', 'BatchNorm1d', 'BatchNorm2d', 'Bias', 'Buffer', 'Conv1d', 'Conv2d', 'Conv3d', 'ConvTranspose1d', 'ConvTranspose2d', 'Cos', 'Dropout', 'Dropout2d', 'ELU', 'Embedding', 'Exp', 'Flatten', 'GELU', 'GLU', 'GRU', 'GeneralizedAdd', 'GeneralizedMul', 'GlobalAvgPool2d', 'GlobalMaxPool2d', 'GlobalMinPool2d', 'GroupNorm', 'Hardsigmoid', 'Hardswish', 'Identity', 'LSTM', 'LayerNorm', 'LeakyReLU', 'Linear', 'Log', 'LogSoftmax', 'MaxPool1d', 'MaxPool2d', 'MinPool2d', 'Mish', 'Module', 'MultiheadAttention', 'PReLU', 'Param', 'RMSNorm', 'ReLU', 'ReLU6', 'Reshape', 'Residual', 'ResidualMul', 'RotaryEmbedding', 'SELU', 'Sequential', 'SiLU', 'Sigmoid', 'Sin', 'Softmax', 'Softplus', 'SplitInto', 'Sqrt', 'Square', 'Summary', 'Tanh', 'Transformer', 'TransformerDecoder', 'TransformerDecoderLayer', 'TransformerEncoder', 'TransformerEncoderLayer', 'Upsample', 'attention', 'binary_cross_entropy_with_logits', 'conv1d', 'conv2d', 'conv_transpose2d', 'cross_entropy', 'dropout', 'huber_loss', 'init', 'interpolate', 'kl_div_with_logits', 'l1_loss', 'mse_loss', 'nll_loss', 'rmse_loss', 'rotary_embedding', 'smooth_l1_loss', 'summary']
 
 @overload
 def attention(query: Tensor[UnknownShape, SomeFloat, D, T1], key: Tensor[Any, SomeFloat, D, NoneTape], value: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape], mask: Tensor[Any, Any, D, T1] | Tensor[Any, Any, D, NoneTape] | None = ..., *, causal: bool = ..., scale: float | None = ..., dropout_p: float = ..., enable_gqa: bool = ...) -> Tensor[Any, SomeFloat, D, T1]: """softmax(query @ key.mT * scale) @ value, where `scale` is 1 / sqrt(features) by default."""

@@ -2,18 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
 from weakref import WeakSet
 
 from ..graph.tracer import CONTEXT
+from ..primitives.observers import OBSERVERS, observed
 from ..primitives.values import TAPED, TRAINING, Tracked
 from ..shapes.sizes import show
-from ..tensor.containers import Holder, Pairs, children, flatten, walk
+from ..tensor.containers import Holder, flatten, outside_holders, walk
 from ..tensor.device import Device
 from ..tensor.state import Buffer, Cell, Param
 from ..tensor.tensor import Tensor
+from ..tensor.tracebacks import leaving, shorten
 from .parameters import cells_in, copy_cells, move_cells
 
 Forward = TypeVar("Forward", covariant=True)
@@ -42,10 +44,6 @@ if TYPE_CHECKING:
         ) -> Forward: ...
 
 
-def _outside_modules(item: object) -> Pairs | None:
-    return None if isinstance(item, Holder) else children(item)
-
-
 def _flags_among(arguments: Sequence[object]) -> int:
     """The union of the flags of the tensors in these arguments and in their containers."""
     flags = 0
@@ -53,9 +51,9 @@ def _flags_among(arguments: Sequence[object]) -> int:
         if type(argument) is Tensor or (isinstance(argument, Tensor) and not isinstance(argument, Cell)):
             if type(value := argument._value) is Tracked:
                 flags |= value.flags
-        elif argument is not None and _outside_modules(argument):
+        elif argument is not None and outside_holders(argument):
             flags |= _flags_among(
-                [part.item for part in flatten(argument, _outside_modules) if isinstance(part.item, Tensor)]
+                [part.item for part in flatten(argument, outside_holders) if isinstance(part.item, Tensor)]
             )
     return flags
 
@@ -63,23 +61,31 @@ def _flags_among(arguments: Sequence[object]) -> int:
 _RECORDING_METHODS: WeakSet[Callable[..., Any]] = WeakSet()
 
 
+def _observed_call(method: Callable[..., Any], module: "Module", /, *arguments: Any, **options: Any) -> Any:
+    return observed("layer", partial(method, module, *arguments, **options), module, method.__name__)
+
+
 def _recording(method: Callable[..., Any]) -> Callable[..., Any]:
-    """The method, recording everything that it does when it is given a traced tensor."""
+    """The method, recording everything that it does when it is given a traced tensor. Its errors name their layer."""
 
     @wraps(method)
     def call(self: "Module", /, *arguments: Any, **options: Any) -> Any:
-        context = CONTEXT
-        if context.training:
-            return method(self, *arguments, **options)
-        flags = _flags_among((*arguments, *options.values()) if options else arguments)
-        if not flags & TAPED:
-            return method(self, *arguments, **options)
-        outer = context.recording
+        context, run = CONTEXT, partial(_observed_call, method) if OBSERVERS else method
         try:
-            context.recording, context.training = True, bool(flags & TRAINING)
-            return method(self, *arguments, **options)
-        finally:
-            context.recording, context.training = outer, False
+            if context.training:
+                return run(self, *arguments, **options)
+            flags = _flags_among((*arguments, *options.values()) if options else arguments)
+            if not flags & TAPED:
+                return run(self, *arguments, **options)
+            outer = context.recording
+            try:
+                context.recording, context.training = True, bool(flags & TRAINING)
+                return run(self, *arguments, **options)
+            finally:
+                context.recording, context.training = outer, False
+        except Exception as error:
+            leaving(error, self)
+            raise
 
     _RECORDING_METHODS.add(call)
     return call
@@ -126,7 +132,11 @@ class Module(Holder):
     else:
 
         def __call__(self, /, *arguments, **options):
-            return self.forward(*arguments, **options)
+            try:
+                return self.forward(*arguments, **options)
+            except Exception as error:
+                shorten(error)
+                raise
 
     @property
     def training(self) -> bool:
@@ -182,7 +192,7 @@ class Module(Holder):
 
 def _members(module: Module) -> list[tuple[str, Module | Cell]]:
     """The cells and submodules that a module holds itself, also inside its lists and dicts."""
-    parts = flatten(vars(module), _outside_modules, once=lambda item: not isinstance(item, (Module, Cell)))
+    parts = flatten(vars(module), outside_holders, once=lambda item: not isinstance(item, (Module, Cell)))
     return [(part.path, part.item) for part in parts if isinstance(part.item, (Module, Cell))]
 
 

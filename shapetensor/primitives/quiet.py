@@ -15,17 +15,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Running in a copy of this context takes a tenth of the time of `np.errstate`.
 QUIET = Context()
 QUIET.run(np.seterr, all="ignore")
+new_context: Callable[[], Any] = QUIET.copy  # for each call of a `quiet` function. An observer puts its own here
 # For a short formula that has a careful one to fall back on, should a step overflow or underflow.
 STRICT = Context()
 STRICT.run(np.seterr, all="raise")
 
 # A wrapper with its function's own parameters takes a third of the time of one with `*arguments, **options`.
 _WRAPPER = """
-def wrap(_function, _context, _kind, _dtypes, _check):
+def wrap(_function, _kind, _dtypes, _check):
     def wrapper({parameters}):
         if {doubt}:
             _check({positional})
-        return _context().run(_function, {arguments})
+        return new_context().run(_function, {arguments})
     return wrapper
 """
 
@@ -59,7 +60,9 @@ def quiet(function: Function, guard: Guard | None = None, instead: Callable[...,
         positional=", ".join(positional),
         arguments=", ".join(positional + passed),
     )
+    if instead is not None:
+        vars(instead)["__wrapped__"] = function
     wrap = generated("quiet", text, globals())
-    wrapper = wrap(instead or function, QUIET.copy, *(guard or (None, None, None)))
+    wrapper = wrap(instead or function, *(guard or (None, None, None)))
     wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     return wraps(function)(wrapper)  # type: ignore[return-value]

@@ -12,7 +12,7 @@ from ..devices.evaluation import settle_all
 from ..graph.tracer import CONTEXT
 from ..primitives.primitive import passes_on
 from ..primitives.values import TAPED, Node, Value, detached, flags_of
-from .containers import Holder, walk
+from .containers import Holder, paths_by_id
 
 # For each trace, and each module in it by id: the paths of what it holds, by id.
 _PATHS: WeakKeyDictionary[object, dict[int, dict[int, str]]] = WeakKeyDictionary()
@@ -44,7 +44,7 @@ def _origin(paths: dict[int, dict[int, str]]) -> Origin:
         frame = frame.f_back
     for outer in reversed(modules):
         if id(outer) not in paths:
-            paths[id(outer)] = {id(item): path for path, item in reversed(list(walk(outer)))}
+            paths[id(outer)] = paths_by_id(outer)
         if id(modules[0]) in paths[id(outer)]:
             return Origin(paths[id(outer)][id(modules[0])], *lines[0])
     return Origin("", *lines[0])

@@ -44,6 +44,11 @@ def children_and_extras(container: Any) -> Pairs | None:
     return pairs + [(Extra(name), item) for name, item in own.items() if name not in fields]
 
 
+def outside_holders(item: object) -> Pairs | None:
+    """`children`, to which a module or an optimizer is a leaf."""
+    return None if isinstance(item, Holder) else children(item)
+
+
 def rebuild(container: Any, keys: Sequence[Any], items: Sequence[object], into: Any = None) -> Any:
     """A container like this one, with other items under its keys. No constructor runs, so none sees them."""
     if isinstance(container, tuple):
@@ -134,3 +139,8 @@ def _listed(item: object) -> Pairs | None:
 def walk(root: object) -> list[tuple[str, object]]:
     """Every container and leaf under the root, with its dotted path. What is shared comes once for each path."""
     return [(part.path, part.item) for part in flatten(root, _listed) if part.earlier is None]
+
+
+def paths_by_id(root: object) -> dict[int, str]:
+    """The first path of every container and leaf under the root."""
+    return {id(item): path for path, item in reversed(walk(root))}

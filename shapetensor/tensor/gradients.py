@@ -13,7 +13,7 @@ from ..devices.evaluation import settle, settle_all
 from ..dtypes import COMPLEXES, INEXACT, f32
 from ..primitives import elementwise as op
 from ..primitives.layout import full
-from ..primitives.quiet import QUIET
+from ..primitives.quiet import QUIET, quiet
 from ..primitives.reductions import reduce_sum
 from ..primitives.values import Node, Source, Tracked, Value, detached, double
 from ..shapes.rules.layout import realize
@@ -120,6 +120,7 @@ class Gradients:
     def __truediv__(self, divisor: float | Tensor[tuple[()], Any, Any, Any]) -> Gradients:
         return self * (1 / divisor)
 
+    @quiet
     def clip_norm(self, max_norm: float | Tensor[tuple[()], Any, Any, Any], parameters: object) -> Gradients:
         """Scale the gradients of a module, or of any container of tensors, to a joint 2-norm of at most `max_norm`.
 
@@ -136,8 +137,9 @@ class Gradients:
         if not found:
             return self
         limit = max_norm._value if isinstance(max_norm, Tensor) else double(max_norm)
-        return self._scaled(settle(QUIET.copy().run(_clipping_factor, found.values(), limit)), found)
+        return self._scaled(settle(_clipping_factor(found.values(), limit)), found)
 
+    @quiet
     def norm(self, parameters: object) -> Tensor[tuple[()], f32, Any, NoneTape]:
         """The joint 2-norm of the gradients of a module, or of any container of tensors: what `clip_norm` limits.
 
@@ -146,7 +148,7 @@ class Gradients:
         10.0
         """
         first, found = self._among("norm", parameters)
-        norm = QUIET.copy().run(lambda: op.cast(_joint_norm(found.values()), op.F32))
+        norm = op.cast(_joint_norm(found.values()), op.F32)
         return result(self._taken(norm), (), first)
 
     def _among(self, operation: str, parameters: object) -> tuple[AnyTensor, dict[Any, Value]]:

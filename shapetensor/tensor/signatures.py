@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..graph.tracer import CONTEXT
+from ..primitives.observers import OBSERVERS
 from ..primitives.values import Node, Tracked, Value
 from ..shapes.dims import Dim
 from .containers import Holder
@@ -60,7 +61,11 @@ def _parts(item: Any) -> Any:
         return item
     if kind is slice:
         return item.start, item.stop, item.step
-    return vars(item).values() if isinstance(item, Holder) and kind.__module__.startswith("shapetensor.") else None
+    if not (isinstance(item, Holder) and kind.__module__.startswith("shapetensor.")):
+        return None
+    parts = vars(item).values()
+    # A script would hide the calls of its layers from an observer.
+    return None if OBSERVERS and any(isinstance(part, Holder) for part in parts) else parts
 
 
 def with_values(item: Any, values: Iterator[Value]) -> Any:

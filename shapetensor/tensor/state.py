@@ -11,6 +11,7 @@ from ..devices.backend import RUNNING
 from ..devices.evaluation import settle, settle_all
 from ..dtypes import INEXACT, Dtype, DtypeError, from_numpy
 from ..graph.tracer import CONTEXT
+from ..primitives.observers import OBSERVERS, observed
 from ..primitives.values import (
     LARGE,
     LIVE,
@@ -136,6 +137,8 @@ def write(changes: Iterable[tuple[Cell, Value]]) -> None:
         if type(value) is Tracked and isinstance(cell, Param):
             _refuse_history(value, cell)
         values.append(value.value if type(value) is Tracked else value)
+    if OBSERVERS:
+        observed("writing", lambda: None, cells, values)
     if (capture := CONTEXT.capture) is not None:
         for cell, value in zip(cells, values):
             capture.write(cell, value)

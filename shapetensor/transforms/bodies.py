@@ -4,7 +4,6 @@ Outside `jit` that is done anew at each call, so that nothing can be stale, and 
 be traced is put back as it was, for the caller to run as written.
 """
 
-import dis
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from operator import is_
@@ -13,10 +12,12 @@ from typing import Any
 from ..autodiff.branches import Function
 from ..devices.evaluation import settle
 from ..dtypes import DtypeError
-from ..graph.tracer import CONTEXT, Closure, JitError, State, Tracer, traced
+from ..graph.tracer import CONTEXT, Closure, JitError, State, Tracer, trace_in_progress, traced
+from ..primitives.observers import runs_as_written
 from ..primitives.values import Value
 from ..shapes.dims import ShapeError
 from ..tensor.state import write
+from ..tensor.tracebacks import is_our_fault
 from .tracing import changes
 from .tracing.leaks import holds_symbol
 from .tracing.objects import Objects
@@ -62,7 +63,7 @@ class Body:
                     for parameter, frozen in tracer.frozen.values():
                         parameter.frozen = frozen
                 is_final = not isinstance(error, Exception) or isinstance(error, (Again, ShapeError, DtypeError))
-                if is_final or _is_our_fault(error):
+                if is_final or is_our_fault(error):  # which running the code as written would hide
                     raise
                 raise Untraceable from error
 
@@ -96,17 +97,6 @@ class Body:
         return traced(noted, examples), changes.changed(watched, earlier)
 
 
-def _is_our_fault(error: BaseException) -> bool:
-    """Whether it came from a line of ours that is no `raise`, which running the code as written would hide."""
-    last = error.__traceback__
-    assert last is not None
-    while last.tb_next is not None:
-        last = last.tb_next
-    is_raise = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    is_ours = str(last.tb_frame.f_globals.get("__name__")).startswith("shapetensor.")
-    return is_ours and not is_raise and not isinstance(error, RecursionError)  # a traced recursion never ends
-
-
 def _may_be_cache(place: Place) -> bool:
     """Whether a place that changed has only been filled, or added to."""
     if type(place) is Contents:
@@ -132,6 +122,11 @@ class _Draft(Tracer):
 
     def write(self, cell: Any, value: Value) -> None:
         self.cells[id(cell)], self.after[id(cell)] = cell, settle(cell.device.place(value))
+
+
+def is_as_written() -> bool:
+    """Whether an observer wants plain Python in place of a trace, and values are there for that."""
+    return runs_as_written() and not trace_in_progress()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from ..devices.evaluation import settle_all
 from ..dtypes import INEXACT, DtypeError, bool_
 from ..graph.tracer import CONTEXT, slot, traced
 from ..primitives.layout import concatenate, iota, move_axis, narrow, reshape
+from ..primitives.observers import as_transform
 from ..primitives.values import LIVE, TAPED, Tracked, Value, detached, flags_of, hold, is_symbolic, marks_of
 from ..shapes.axes import position
 from ..shapes.dims import Dim, ShapeError
@@ -21,7 +22,7 @@ from ..tensor.containers import Part
 from ..tensor.device import Cpu, Device
 from ..tensor.state import Param
 from ..tensor.tensor import Tensor
-from .bodies import Again, Body, Untraceable, atomically
+from .bodies import Again, Body, Untraceable, atomically, is_as_written
 from .nestings import Nesting, is_number, leaf_like
 from .tracing.watch import WATCHING
 
@@ -34,9 +35,10 @@ _STATE = "{} goes into while_loop's body as {} and comes out as {}"
 _BRANCHES = "{} is {} in one branch of cond and {} in the other"
 
 
-def _either(run: Callable[[], Result], otherwise: Callable[[Untraceable], Result]) -> Result:
+def _either(name: str, run: Callable[[], Result], otherwise: Callable[[Untraceable], Result]) -> Result:
     """Trace until that needs no new start, and run it; or else run as written. State changes only if either ends."""
-    with atomically(), np.errstate(all="ignore"):
+
+    def attempts() -> Result:
         while True:
             try:
                 return run()
@@ -45,6 +47,9 @@ def _either(run: Callable[[], Result], otherwise: Callable[[Untraceable], Result
             except Untraceable as error:
                 reason = error
             return otherwise(reason)
+
+    with atomically(), np.errstate(all="ignore"):
+        return as_transform(name, attempts)
 
 
 class _Carry(Nesting):
@@ -203,7 +208,7 @@ def scan(
         joined = [concatenate([reshape(one, (1, *one.shape)) for one in column], 0) for column in zip(*values)]
         return state.checked(current, floats=True), rows.stacked(y, settle_all(joined))
 
-    return _either(compiled, as_written)
+    return _either("scan", partial(as_written, Untraceable()) if length and is_as_written() else compiled, as_written)
 
 
 def _flag(what: str, predicate: object) -> Value:
@@ -246,13 +251,14 @@ def while_loop(keep_going: Callable[[Any], Predicate], body: Callable[[Any], Any
         return carry.around(found, floats=True)
 
     def as_written(_: Untraceable) -> Any:
-        current, goes_on = carry.first(), asked[0]
+        current = carry.first()
+        goes_on = asked[0] if asked else flag(current)
         while _holds(goes_on):
             current = carry.checked(body(current))
             goes_on = flag(current)
         return carry.checked(current, floats=True)
 
-    return _either(compiled, as_written)
+    return _either("while_loop", partial(as_written, Untraceable()) if is_as_written() else compiled, as_written)
 
 
 def cond(
@@ -287,11 +293,11 @@ def cond(
         raise reason.__cause__ or reason
 
     if is_traced or is_symbolic(flag):
-        return _either(compiled, refuse)  # type: ignore[no-any-return]
+        return _either("cond", compiled, refuse)  # type: ignore[no-any-return]
     chosen, other = (if_true, if_false) if _holds(flag) else (if_false, if_true)
     codes: list[Any] = [getattr(one, "__code__", type(one)) for one in (chosen, other)]
     compared = slot(cond, *codes, *[(x.shape, x._value.dtype) for x in given.tensors.values()])
-    if compared:
+    if compared or is_as_written():
         return chosen(*operands)
     try:
         compared.append(True)  # already, since a branch may call this again

@@ -11,6 +11,7 @@ from ..autodiff.dependencies import Factor, behind, lasting
 from ..autodiff.tape import Cotangents, Walk, jointly
 from ..dtypes import INEXACT
 from ..graph.tracer import CONTEXT
+from ..primitives.observers import as_transform
 from ..primitives.primitive import results_of
 from ..primitives.values import LIVE, NO_MARKS, OPAQUE, TAPED, Tracked, Value, detached, flags_of, marks_of
 from ..tensor.containers import children, walk
@@ -50,6 +51,9 @@ def custom_vjp(f: Callable[P, tuple[Result, Callable[[Any], Any]]]) -> Callable[
 
     @wraps(f, updated=())
     def custom(*arguments: Any, **options: Any) -> Any:
+        return as_transform(name, partial(call, arguments, options))
+
+    def call(arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         record = CONTEXT.recording or holds_taped((arguments, options))
         recording = Recording(arguments, _can_have_gradient if record else lambda _: False)
         with _watching(cutting=CONTEXT.cutting or bool(recording.sources)) as forward_readings:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from ..autodiff.calls import Recomputed, call_once
 from ..graph.tracer import CONTEXT, JitError, traced
+from ..primitives.observers import as_transform, runs_as_written
 from ..primitives.values import Value
 from ..tensor.containers import Holder
 from .nestings import Nesting
@@ -43,8 +44,10 @@ def remat(function: F) -> F:
         is_method = bool(arguments) and isinstance(arguments[0], Holder)
         if is_method and not (CONTEXT.recording or holds_taped((arguments, options))):
             return function(*arguments, **options)  # a module in inference
+        if runs_as_written():
+            return function(*arguments, **options)
         try:
-            return _call(function, arguments, options)
+            return as_transform("remat", partial(_call, function, arguments, options))
         except JitError as error:
             if WATCHING.watch is not None:
                 raise

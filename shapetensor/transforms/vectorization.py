@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..primitives.layout import move_axis
+from ..primitives.observers import as_transform
 from ..primitives.values import Value, detached
 from ..shapes.axes import position
 from ..shapes.dims import Axis, ShapeError
@@ -78,7 +79,7 @@ def vmap(f: Callable[..., Any], axis: MappedAxes = 0) -> Callable[..., Any]:
                 given[key] = with_leaves(given[key], elements)
         if batch.first is None:
             raise ShapeError(f"vmap has nothing to map: no tensor among the arguments has the axis {_spelled(axis)}")
-        return batch.run([given.pop(index) for index in range(len(arguments))], given)
+        return as_transform("vmap", partial(batch.run, [given.pop(index) for index in range(len(arguments))], given))
 
     return mapped
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ...graph.graph import Graph
 from ...primitives.layout import compact
+from ...primitives.observers import follows_kernels
 from ...primitives.primitive import Primitive
 from ...primitives.values import LARGE, Array
 from .. import cache
@@ -22,7 +23,7 @@ _eager_plans = count()
 
 def kept(lower: Callable[..., Lowered], graph: Graph, *settings: object) -> Lowered:
     """`lower(graph, *settings)`, or an equal result that refers to this graph's primitives and constants."""
-    if (place := cache.folder()) is None:
+    if (place := cache.folder()) is None or follows_kernels():
         return lower(graph, *settings)
     outline = _Outline()
     try:

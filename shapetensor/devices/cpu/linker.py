@@ -19,6 +19,7 @@ from .runner import Place, callback
 from .runtime.dispatcher import dispatcher, routines as dispatcher_routines
 from .runtime.native import compile_routines
 from .runtime.threads import POOL
+from .stopwatch import Stopwatch
 from .target import Target, host
 
 
@@ -28,6 +29,7 @@ class Linker:
     def __init__(self, slots: Slots, emitted: Mapping[Kernel | Loop, Emitted], target: Target) -> None:
         self.table = (ctypes.c_int64 * slots.words)()
         self.callbacks: list[Callable[[int], None]] = []
+        self._stopwatch: Stopwatch | None = None
         self._slots = slots
         self._emitted = emitted
         self._words: list[Array] = []
@@ -41,12 +43,17 @@ class Linker:
         """Have a buffer lie in an array, which the caller keeps alive."""
         self.table[self._slots[buffer]] = array.ctypes.data
 
-    def program(self, steps: Sequence[Work]) -> ctypes.c_void_p:
+    def program(self, steps: Sequence[Work], stopwatch: Stopwatch | None = None) -> ctypes.c_void_p:
         """What the dispatcher takes to run these steps."""
-        words = [POOL.shared.ctypes.data, ctypes.addressof(self.table), len(steps)]
-        for step in steps:
-            words += self._entry(step, self._slots.place)
-        return ctypes.c_void_p(self._kept(words))
+        self._stopwatch = stopwatch
+        words = self._sequence(None, steps, [self._entry(step, self._slots.place) for step in steps])
+        return ctypes.c_void_p(self._kept([POOL.shared.ctypes.data, ctypes.addressof(self.table), *words]))
+
+    def _sequence(self, band: Band | None, steps: Sequence[Work], entries: list[tuple[int, int]]) -> list[int]:
+        """The words of the steps of a band, or of the program: a count, and then the entries."""
+        if self._stopwatch is not None and len(steps) == len(entries):
+            entries = self._stopwatch.between(band, steps, entries)
+        return [len(entries), *(word for entry in entries for word in entry)]
 
     def _entry(self, step: Work, place: Place) -> tuple[int, int]:
         """The addresses of the routine that runs all of a step, and of its arguments."""
@@ -86,10 +93,12 @@ class Linker:
             slot, offset = place(buffer)
             sources.append(slot)
             columns.append(offset + band.cut.offsets(shift) * real_dtype(buffer.dtype).itemsize)
-        words = [table, private, len(slots), self._kept(sources), self._kept(np.transpose(columns)), len(band.kernels)]
-        for kernel in band.kernels:
-            words += self._linked(kernel, lambda one: (slots[one], 0) if one in slots else (0, one.address))
-        return self._kept(words)
+        words = [table, private, len(slots), self._kept(sources), self._kept(np.transpose(columns))]
+        entries = [
+            self._linked(kernel, lambda one: (slots[one], 0) if one in slots else (0, one.address))
+            for kernel in band.kernels
+        ]
+        return self._kept([*words, *self._sequence(band, band.members, entries)])
 
     def _kept(self, words: ArrayLike) -> int:
         """The address of a copy of these words, which lasts as long as the program."""

@@ -14,6 +14,7 @@ from .passes.bands import Band
 from .runner import runner
 from .runtime.dispatcher import dispatcher
 from .steady_results import SteadyResults
+from .stopwatch import Stopwatch
 from .target import Target
 
 
@@ -28,13 +29,13 @@ class CpuProgram:
         bands: Sequence[Band],
         target: Target,
     ) -> None:
-        self._plan, self._bands = plan, bands
+        self.plan, self._bands = plan, bands
         self._linker = linker = Linker(Slots(plan), emitted, target)
         for buffer in plan.constants:
             linker.point(buffer, buffer.array)
         self._states: Sequence[Any] = ()
-        is_parallel = bool(bands) or any(one.chunks > 1 for one in emitted.values())
-        self.run = runner(plan, linker.table, linker.program(steps), is_parallel, bool(linker.callbacks))
+        self._steps, self._is_parallel = steps, bool(bands) or any(one.chunks > 1 for one in emitted.values())
+        self.link(None)
         self._steady = None
         if plan.steady:
             read = {buffer for step in plan.steps for buffer in step.reads()}
@@ -42,19 +43,24 @@ class CpuProgram:
             if not plan.states:
                 self.bind(())
 
+    def link(self, stopwatch: Stopwatch | None) -> None:
+        """Set `run`, which with a stopwatch reads the clock after each step."""
+        words = self._linker.program(self._steps, stopwatch)
+        self.run = runner(self.plan, self._linker.table, words, self._is_parallel, bool(self._linker.callbacks))
+
     @property
     def remembers(self) -> bool:
         return self._steady is not None
 
     def describe(self) -> str:
-        return describe(self._plan, {band.members[0]: _heading(band) for band in self._bands})
+        return describe(self.plan, {band.members[0]: _heading(band) for band in self._bands})
 
     def bind(self, states: Sequence[Any]) -> None:
         self._states = list(states)
-        for buffer, array in zip(self._plan.states, states, strict=True):
+        for buffer, array in zip(self.plan.states, states, strict=True):
             self._linker.point(buffer, array)
         if self._steady:
-            for buffer, array in self._steady.arrays(dict(zip(self._plan.states, states))).items():
+            for buffer, array in self._steady.arrays(dict(zip(self.plan.states, states))).items():
                 self._linker.point(buffer, array)
 
 

@@ -6,14 +6,16 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import partial, wraps
 from types import MethodType
 from typing import Any, ParamSpec, TypeVar
 
 from ...devices.interrupts import ReentrantLock
 from ...graph.tracer import CONTEXT
+from ...primitives.observers import OBSERVERS, observed, runs_as_written
 from ...tensor.containers import Holder
 from ...tensor.tensor import JitError
+from ...tensor.tracebacks import shorten
 from .arguments import ANOTHER_MODULE, OutsideTape
 from .binding import Compiled
 from .trace import Trace, trace
@@ -36,7 +38,7 @@ class JitWarning(UserWarning):
     """A jitted function gives right results, but slowly: it keeps being traced, or cannot be compiled."""
 
 
-class _Cache(Compiled):
+class Cache(Compiled):
     """A function's traces, the most recently used first. The list is replaced, never changed, so needs no lock."""
 
     __slots__ = ("__weakref__", "causes", "freed", "function", "name", "recent", "spent", "traces")
@@ -127,16 +129,28 @@ def jit(function: F) -> F:
         return MethodType(jit(function.__func__), function.__self__)  # type: ignore[return-value]
     if isinstance(function, Holder):
         return transformed_module(function, jit, ("__call__", "forward"))
-    cache = _Cache(function)
+    cache = Cache(function)
 
     @wraps(function, updated=())
     def jitted(*arguments: Any, **options: Any) -> Any:
         if CONTEXT.capture is not None:
             return function(*arguments, **options)
-        result = cache.recent(arguments, options)
-        return cache.call(arguments, options) if type(result) is Miss else result
+        try:
+            if OBSERVERS:
+                return _observed_call(cache, arguments, options)
+            result = cache.recent(arguments, options)
+            return cache.call(arguments, options) if type(result) is Miss else result
+        except Exception as error:
+            shorten(error)
+            raise
 
     return jitted  # type: ignore[return-value]
+
+
+def _observed_call(cache: Cache, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if runs_as_written():
+        return cache.function(*arguments, **options)
+    return observed("jitted", partial(cache.call, arguments, options), cache.function, arguments, options)
 
 
 def transformed_module(module: Any, transform: Callable[[Any], Any], names: Iterable[str]) -> Any:

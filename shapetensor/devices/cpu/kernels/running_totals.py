@@ -26,7 +26,7 @@ def scan_kernel(step: object) -> Kernel | None:
     read, written = (Access(view.buffer, view.offset, view.strides) for view in (source, result))
     code = [Instruction("load", dtype, (), read), Instruction(step.primitive.name, dtype, (0,))]
     scanned = tuple(axis == step.params["axis"] for axis in range(len(source.shape)))
-    return Kernel(source.shape, scanned, code, [Store(written, 1)])
+    return Kernel(source.shape, scanned, code, [Store(written, 1)], nodes=step.nodes)
 
 
 def is_scan(kernel: Kernel) -> bool:

@@ -1,0 +1,72 @@
+"""Errors that say in which layer they arose, with tracebacks that leave the library out."""
+
+import dis
+from collections.abc import Iterator
+from types import TracebackType
+
+from ..primitives.observers import Observer, own_observers
+from .origins import is_ours, layer_of
+
+# Attributes of an error: whether we raised it, once its traceback no longer shows that, and its `_Place`.
+_SHORTENED = "_shapetensor_raised"
+_PLACE = "_shapetensor_place"
+
+
+class FullTracebacks(Observer):
+    """While one is in use, no traceback is shortened."""
+
+
+def _entries(error: BaseException) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry is not None:
+        yield entry
+        entry = entry.tb_next
+
+
+def is_our_fault(error: BaseException) -> bool:
+    """Whether it came from a line of ours that is no `raise`, and so is no message to the user."""
+    *_, last = _entries(error)
+    is_raise = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    is_explained = is_raise or _SHORTENED in vars(error) or isinstance(error, RecursionError)  # as a traced one is
+    return is_ours(last.tb_frame) and not is_explained
+
+
+def shorten(error: Exception) -> None:
+    """Drop our frames from the traceback of the error that is being handled. A bare `raise` then adds none."""
+    if is_our_fault(error) or any(isinstance(one, FullTracebacks) for one in own_observers()):
+        return
+    entries, kept = list(_entries(error)), None
+    vars(error).setdefault(_SHORTENED, is_ours(entries[-1].tb_frame))
+    for entry in reversed([entry for entry in entries if not is_ours(entry.tb_frame)]):
+        kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    BaseException.with_traceback(error, kept)
+
+
+def leaving(error: Exception, module: object) -> None:
+    """Have an error that leaves a call of a module name its layer, by the path from that module.
+
+    The library's errors have that at the end of their messages. Others' stay as they are, and get a note.
+    """
+    *_, last = _entries(error)
+    is_plain = type(error).__str__ is BaseException.__str__ and [*map(type, error.args)] == [str]
+    place = vars(error).setdefault(_PLACE, _Place(is_plain and vars(error).get(_SHORTENED, is_ours(last.tb_frame))))
+    if not place.modules or place.modules[0] is not module:
+        place.modules.insert(0, module)
+    layer = layer_of(place.modules, {})
+    old, place.text = place.text, f"in {layer}" * bool(layer.path)
+    if place.in_message:
+        error.args = (str(error).removesuffix(f"\n{old}") + f"\n{place.text}" * bool(place.text),)
+    elif place.text:
+        vars(error)["__notes__"] = [*(note for note in vars(error).get("__notes__", ()) if note != old), place.text]
+    shorten(error)
+
+
+class _Place:
+    """The modules that an error has left so far, the outermost first, and what it says of them."""
+
+    def __init__(self, in_message: bool, text: str = "") -> None:
+        self.in_message, self.text = in_message, text
+        self.modules: list[object] = []
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Place, (self.in_message, self.text)
