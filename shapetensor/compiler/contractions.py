@@ -1,13 +1,14 @@
 """Lowering a contraction: choosing which operand supplies vectors, and with that the result's layout."""
 
-from math import ceil
+from math import ceil, prod
 
 from ..primitives.contraction import label_sizes, split_spec
 from ..primitives.values import Node, NumpyDtype
 from .formulas import Body, Memory, write_body
-from .ir import Access, Instruction, Kernel, Role, Store, View, spaced_view, span
-from .loops import arranged, by_stride, footprint
+from .ir import Access, Instruction, Kernel, Role, Store, View, spaced_view
+from .loops import arranged, by_stride, footprint, overlaps
 from .simplification import is_number
+from .stencils import FEWEST_LANES, WIDEST_GROUP, as_stencil
 from .storage import viewed
 
 
@@ -27,17 +28,22 @@ def lower_contraction(memory: Memory, node: Node, lanes: int) -> tuple[View, Ker
     accesses: list[Access] = [body.code[value].detail for value in body.results]
     own = [[axis for axis, label in enumerate(result) if label not in other] for other in terms[::-1]]
 
+    batch = [axis for axis in range(node.ndim) if axis not in own[0] + own[1]]
+    is_narrow = min(prod(domain[axis] for axis in axes) for axes in own) <= WIDEST_GROUP
+    # If both operands have a batch's elements side by side, those can have the lanes.
+    for axis in batch if is_narrow and all(one.dtype == node.dtype for one in node.operands) else ():
+        if domain[axis] >= FEWEST_LANES and all(body.axis_strides(access)[axis] == 1 for access in accesses):
+            return _in_lanes(body, node, axis)
+
     # What reads the result expects its last axis to be contiguous, unless it is a convolution's: there channels
     # should come last. They lie between the other operand's axes, or that one is read through overlapping windows.
-    channels = [
-        len(mine) == 1 < len(theirs) and min(theirs) < mine[0] < max(theirs) for mine, theirs in (own, own[::-1])
-    ]
+    channels = [len(theirs) > 1 and min(theirs) < mine[0] < max(theirs) for mine, theirs in (own, own[::-1])]
     if channels.count(True) != 1:
-        channels = [not _overlaps(access, body) for access in accesses]
+        channels = [not overlaps(access, body.extents) for access in accesses]
     last = max(axis for axis in own[0] + own[1] if domain[axis] > 1)
     expected = channels.index(True) if channels.count(True) == 1 else int(last in own[1])
 
-    batch, candidates = [axis for axis in range(node.ndim) if axis not in own[0] + own[1]], []
+    candidates = []
     for side in (side for side in (0, 1) if any(domain[axis] > 1 for axis in own[side])):
         scalars, vectors = accesses[1 - side], accesses[side]
         strides = body.axis_strides(scalars)
@@ -72,8 +78,15 @@ def _outside(axes: list[int], batch: list[int], strides: list[int]) -> list[int]
     return [axis for axis in axes[:-1] if batch and all(strides[axis] > strides[other] for other in batch)]
 
 
-def _overlaps(access: Access, body: Body) -> bool:
-    return footprint(access, body.extents) > span(body.extents, access.strides)[1]
+def _in_lanes(body: Body, node: Node, along: int) -> tuple[View, Kernel]:
+    """A plain sum of products, whose vectors lie along one axis of the result."""
+    leader = max((body.code[value].detail for value in body.results), key=lambda one: footprint(one, body.extents))
+    strides = body.axis_strides(leader)
+    others = sorted((axis for axis in range(node.ndim) if axis != along), key=lambda axis: -strides[axis])
+    view = spaced_view(node.shape, node.dtype, [*others, along], ())
+    total = body.add("reduce", node.dtype, (body.add("multiply", node.dtype, tuple(body.results)),), "sum")
+    store = Store(body.element(view, body.index[: node.ndim]), total)
+    return view, as_stencil(body.streaming([store], range(node.ndim, len(body.domain))))
 
 
 def _tiled(body: Body, view: View, scalars: Access, vectors: Access) -> Kernel:

@@ -17,6 +17,7 @@ from .loops import by_stride
 from .positions import weighted_sum
 from .simplification import is_number
 from .stages import in_stages
+from .stencils import as_stencil
 from .storage import is_called, viewed
 from .tile_transforms import lower_mix
 
@@ -141,7 +142,7 @@ class Lowering:
         view = self.allocate(node.shape, node.dtype, order)
         place = weighted_sum((body.index[axis], stride) for axis, stride in zip(kept, view.strides) if axis not in axes)
         total = body.add("reduce", node.dtype, (body.results[0],), node.primitive.name)
-        self.steps += in_stages(body.streaming([Store(body.access(view.buffer, place), total)], axes))
+        self.steps += in_stages(as_stencil(body.streaming([Store(body.access(view.buffer, place), total)], axes)))
         return view
 
     def _assemble(self, node: Node) -> View:

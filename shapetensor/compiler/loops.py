@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 
 from ..primitives.values import Sizes
-from .ir import Access, Kernel
+from .ir import Access, Kernel, span
 
 _MANY_ROWS = 16
 _LONG_ROW = 128
@@ -14,6 +14,11 @@ _BEYOND_NEAREST_CACHE = 1 << 15  # elements
 def footprint(access: Access, extents: Sizes) -> int:
     """How many iterations touch different addresses, not counting overlapping windows."""
     return prod([extent for extent, stride in zip(extents, access.strides) if stride])
+
+
+def overlaps(access: Access, extents: Sizes) -> bool:
+    """Whether it reads through overlapping windows."""
+    return footprint(access, extents) > span(extents, access.strides)[1]
 
 
 def heaviest(accesses: Sequence[Access], extents: Sizes) -> Access | None:

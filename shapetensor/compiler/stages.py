@@ -7,6 +7,7 @@ import numpy as np
 from ..dtypes import FLOATS
 from .ir import Access, Buffer, Instruction, Kernel, Store, dense_strides
 from .loops import arranged, footprint
+from .stencils import stencil_operands
 
 _WORTH_SHARING = 1 << 16  # iterations
 _BEYOND_CACHE = 1 << 22
@@ -23,6 +24,9 @@ def in_stages(kernel: Kernel) -> list[Kernel]:
     terms = prod(extents[loop] for loop in reduced)
     results, last = kernel.size // terms, len(extents) - 1
     short_run = 4 * _SHORT if kernel.size < _BEYOND_CACHE else 32 * _SHORT  # memory is slow to start each
+    if stencil := stencil_operands(kernel):  # the gradient of its weights has few results
+        parts = min(footprint(stencil[1], extents) // (4 * results), extents[reduced[0]], _PARTS)
+        return _across_cores(kernel, 1 << parts.bit_length() - 1) if parts > 1 else [kernel]
     if kernel.tiled:
         read = sum(footprint(one, extents) for one in kernel.loads())
         parts = 1 << (min(read // (2 * results), terms // 64, _PARTS).bit_length() or 1) - 1
@@ -58,9 +62,8 @@ def _across_cores(kernel: Kernel, most: int) -> list[Kernel]:
 def _two_stages(kernel: Kernel, loop: int, parts: int, *, inner: bool) -> list[Kernel]:
     """First keep `parts` of a reduced loop apart, interleaved if `inner` and else in runs; then fold those."""
     total, store = kernel.code[-1], kernel.stores[0]
-    dtype = (
-        np.dtype(np.float64) if total.detail == "sum" and total.dtype in FLOATS and not kernel.tiled else total.dtype
-    )
+    is_plain_sum = total.detail == "sum" and total.dtype in FLOATS and not (kernel.tiled or stencil_operands(kernel))
+    dtype = np.dtype(np.float64) if is_plain_sum else total.dtype
     each, rest = divmod(kernel.extents[loop], parts)
     kept = kernel.kept_loops
 

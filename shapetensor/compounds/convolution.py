@@ -9,7 +9,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from ..primitives.contraction import contract
-from ..primitives.layout import assemble, full, reshape, sliced, whole
+from ..primitives.layout import assemble, full, move_axis, reshape, row_major, sliced, whole
 from ..primitives.values import Value
 from .compound import Compound
 from .geometry import Geometry, cover, unfold
@@ -85,6 +85,8 @@ def convolve_transposed(y: Value, weight: Value, /, *, geometry: Geometry) -> Va
 
     if geometry.kernel == geometry.stride and max(geometry.dilation) == 1:  # the windows tile the input
         interleaved = patches[: -2 * spatial] + "".join(map(str.__add__, places, taps))
+        if prod(geometry.kernel) > 1:  # so that the result has its channels last
+            weight = move_axis(row_major(move_axis(weight, -spatial - 1, -1)), -1, weight.ndim - spatial - 1)
         tiles = contract(y, weight, spec=f"{output},{filters}->{interleaved}")
         padded = reshape(tiles, (*leading, *map(len, geometry.spans())))
         return _merged(

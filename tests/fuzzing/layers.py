@@ -25,7 +25,7 @@ def convolution(rng, shape):
         return None
     name = rng.choice(["Conv", "Conv", "Conv", "ConvTranspose"]) + f"{len(shape) - 2}d"
     if rng.random() < 0.2:
-        groups = rng.choice([1, shape[1]])
+        groups = rng.choice([1, shape[1], shape[1], shape[1] // (2 - shape[1] % 2)])
         return _layer(f"{name}({shape[1]}, {shape[1]}, 3, padding=1, groups={groups})", "x = x + m(x).tanh()")
     kernel, stride = rng.choice([(3, 1), (3, 1), (3, 1), (3, 2), (1, 1), (2, 2)])
     paddings = range(kernel // 2 + 1) if "Transpose" in name else [0, 1, 1, 2, 3]

@@ -63,7 +63,7 @@ def convolution(p):
     spatial = p.rng.choice([1, 2, 2, 2])
     x = _images(p, spatial)
     batch, channels = p[x].shape[:2]
-    groups = p.rng.choice([1, 1, 1, 1, 2, channels])
+    groups = p.rng.choice([1, 1, 1, 1, 2, channels, channels, max(channels // 2, 1)])
     require(channels % groups == 0)
     filters = p.rng.choice(CHANNELS if groups <= 2 else [1, 2])
     options = [[1, 2, 3, 3, 3, 5], [1, 1, 1, 2, 3], [0, 1, 1, 2], [1, 1, 1, 1, 2]]

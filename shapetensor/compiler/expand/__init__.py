@@ -11,14 +11,20 @@ from ...primitives.primitive import Primitive, pick
 from ...primitives.quiet import QUIET
 from ...primitives.values import Node, Value, as_node
 from . import attention, winograd
+from .groups import in_lanes
 
 # From a compound's operands and params, to an equal formula that is better at their sizes, if there is one.
 Forms: TypeAlias = Mapping[Primitive, Callable[..., Formula | None]]
 
+
+def _either(*forms: Callable[..., Formula | None]) -> Callable[..., Formula | None]:
+    return lambda *operands, **params: next(filter(None, (form(*operands, **params) for form in forms)), None)
+
+
 FOR_LOOP_NESTS: Forms = {
-    convolve: winograd.convolution_form,
-    convolve_transposed: winograd.transposed_form,
-    correlate: winograd.correlation_form,
+    convolve: _either(winograd.convolution_form, in_lanes(convolve.kernel, 0, 1)),
+    convolve_transposed: _either(winograd.transposed_form, in_lanes(convolve_transposed.kernel, 0, 1)),
+    correlate: _either(winograd.correlation_form, in_lanes(correlate.kernel, 1, 0)),
     attend: attention.forward_form,
     attend_backward: attention.backward_form,
 }

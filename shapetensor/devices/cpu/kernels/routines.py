@@ -3,11 +3,13 @@
 from typing import Any
 
 from ....compiler.ir import Access, Kernel
+from ....compiler.stencils import stencil_operands
 from ..target import Target
 from .columns import emit_columns, folds_rows
 from .frame import CpuFrame, Emitted, anchors
 from .products import emit_product
 from .running_totals import emit_scan, is_scan
+from .stencils import emit_stencil
 from .streams import distant_loads, emit_streaming
 from .transposes import crossing_loads, emit_transposing
 
@@ -29,6 +31,8 @@ class Emitter:
         frame = CpuFrame(self._target, self._specialize, anchors(kernel))
         if kernel.tiled:
             return emit_product(kernel, frame, threads, is_resident)
+        if stencil := stencil_operands(kernel):
+            return emit_stencil(kernel, frame, threads, *stencil)
         if is_scan(kernel):
             return emit_scan(kernel, frame, threads)
         if folds_rows(kernel):

@@ -1,0 +1,74 @@
+"""Each form of a large convolution, in all three directions, against NumPy in double precision."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import shapetensor as st
+from shapetensor import nn
+from tests.fuzzing.machines import Machine
+
+dev = st.Cpu()
+
+
+def expected(x, weight, cotangent, stride, padding, dilation, groups):
+    """The result and both gradients, one tap at a time."""
+    margins, spatial = [(0, 0)] * 2 + [(padding, padding)] * (x.ndim - 2), x.ndim - 2
+    padded, weight, cotangent = np.pad(x.astype(float), margins), weight.astype(float), cotangent.astype(float)
+    y, to_padded, to_weight = np.zeros_like(cotangent), np.zeros_like(padded), np.zeros_like(weight)
+
+    def grouped(array):
+        return array.reshape(len(array), groups, array.shape[1] // groups, -1)
+
+    for tap in itertools.product(*map(range, weight.shape[2:])):
+        seen = ..., *(slice(at * dilation, at * dilation + stride * n, stride) for at, n in zip(tap, y.shape[2:]))
+        matrix = weight[..., *tap].reshape(groups, -1, weight.shape[1])
+        y += (matrix @ grouped(padded[seen])).reshape(y.shape)
+        to_padded[seen] += (matrix.swapaxes(1, 2) @ grouped(cotangent)).reshape(padded[seen].shape)
+        products = grouped(cotangent) @ grouped(padded[seen]).swapaxes(2, 3)
+        to_weight[..., *tap] = products.sum(0).reshape(weight.shape[:2])
+    return y, to_padded[..., *[slice(padding, -padding or None)] * spatial], to_weight
+
+
+def check(shape, outputs, kernel, stride=1, padding=0, dilation=1, groups=1, dtype=np.float32, mentions=""):
+    rng, convolve = np.random.default_rng(0), nn.conv1d if len(shape) == 3 else nn.conv2d
+    sizes = [(size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1 for size in shape[2:]]
+    shapes = shape, (outputs, shape[1] // groups, *[kernel] * len(sizes)), (shape[0], outputs, *sizes)
+    arrays = [rng.standard_normal(one).astype(dtype) for one in shapes]
+
+    def all_three(x, weight, cotangent):
+        y, pullback = st.vjp(lambda x, w: convolve(x, w, None, stride, padding, dilation, groups), x, weight)
+        return y, *pullback(cotangent)
+
+    tensors, wanted = list(map(dev.tensor, arrays)), expected(*arrays, stride, padding, dilation, groups)
+    compiled = st.jit(all_three)
+    assert mentions in st.program(compiled, *tensors)
+    for function in (all_three, compiled):
+        for found, right in zip(function(*tensors), wanted, strict=True):
+            np.testing.assert_allclose(found.numpy(), right, rtol=0, atol=1e-5 * abs(right).max())
+    return [one.numpy() for one in compiled(*tensors)]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"shape": (4, 40, 17, 31), "outputs": 40, "kernel": 3, "padding": 1, "groups": 40},
+        {"shape": (3, 24, 23, 22), "outputs": 24, "kernel": 5, "stride": 2, "padding": 2, "groups": 24},
+        {"shape": (16, 48, 5, 4), "outputs": 48, "kernel": 7, "padding": 3, "groups": 48, "dtype": np.float64},
+        {"shape": (1, 19, 1500), "outputs": 19, "kernel": 31, "padding": 15, "dilation": 2, "groups": 19},
+        {"shape": (2, 16, 20, 20), "outputs": 32, "kernel": 3, "padding": 1, "groups": 16},
+        {"shape": (2, 64, 15, 16), "outputs": 48, "kernel": 3, "stride": 2, "padding": 1, "groups": 16},
+    ],
+)
+def test_small_groups(settings):
+    check(**settings)
+
+
+def test_a_depthwise_convolution_does_not_depend_on_the_threads():
+    results = []
+    for machine in (Machine(1, "haswell"), Machine(8, "haswell", ("devices.cpu.passes.bands",))):
+        with machine.in_use():
+            results.append(check((8, 20, 18, 18), 20, 3, padding=1, groups=20))
+    for one, other in zip(*results):
+        np.testing.assert_array_equal(one, other)
