@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
+from transformers.models.gptj import modeling_gptj
+from transformers.models.llama import modeling_llama
 
+import shapetensor as st
 from shapetensor import nn
 from shapetensor.compiler.expand import attention as blocks
 
@@ -85,3 +88,39 @@ def test_transformer_with_masks(run):
         module=module,
         peer=peer,
     )
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize("steps", [1, 5])
+@pytest.mark.parametrize("mask", [(), (2, 1, 1), (6, 1), (2, 6, 5), (5,)])
+@pytest.mark.parametrize("causal", [False, True])
+def test_grouped_attention(steps, mask, causal, run):
+    def theirs(query, key, value, bias):
+        bias = bias + torch.where(aligned_at_the_end(steps, 7) | (not causal), 0.0, -np.inf)
+        return scaled_dot_product_attention(query, key, value, bias, enable_gqa=True)
+
+    inputs = [(2, 6, steps, 4), (2, 2, 7, 4), (2, 2, 7, 3), (*[steps if size == 5 else size for size in mask], 7)]
+    compare(
+        lambda *inputs: nn.attention(*inputs[:3], stretching(inputs[3]), causal=causal, enable_gqa=True),
+        theirs,
+        inputs,
+        run,
+    )
+
+
+def stretching(mask):
+    """With a `One` for each axis of size 1."""
+    return mask.reshape(tuple(st.One() if size == 1 else size for size in mask.sizes))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rotary_embeddings_are_those_of_llama_and_gpt_j(interleaved, run):
+    def theirs(x, positions):
+        angles = (positions[..., None] + 3) * 500.0 ** (-torch.arange(4, dtype=x.dtype) / 4)
+        if interleaved:
+            return modeling_gptj.apply_rotary_pos_emb(x.swapaxes(1, 2), angles.sin(), angles.cos()).swapaxes(1, 2)
+        return modeling_llama.apply_rotary_pos_emb(x, x, angles.cos().tile(2), angles.sin().tile(2))[0]
+
+    layer = nn.RotaryEmbedding(base=500, interleaved=interleaved)
+    positions = np.array([[0, 1, 2, 3, 4], [7, 0, 1, 900, 100_000]])
+    compare(lambda x, at: layer(x, at[:, None], offset=3), theirs, [(2, 3, 5, 8), positions], run)

@@ -19,7 +19,9 @@ def case(name, arguments, *inputs, **options):
 def pair(name, arguments, options, dtype=st.f64):
     """The two layers. PyTorch's parameters are disturbed, so that ones and zeros hide nothing."""
     ours, theirs = getattr(nn, name), getattr(torch.nn, name)
-    sequence = {"batch_first": True} if name.startswith(("LSTM", "GRU", "Multihead", "Transformer")) else {}
+    sequence = (
+        {"batch_first": True} if name in ("LSTM", "GRU", "RNN") or name.startswith(("Multihead", "Transformer")) else {}
+    )
     peer = theirs(*arguments, **options, **sequence).to(torch.float64 if dtype is st.f64 else torch.float32)
     with torch.no_grad():
         for value in peer_state(peer).values():
@@ -28,7 +30,7 @@ def pair(name, arguments, options, dtype=st.f64):
     return ours(*arguments, **options, **typed), peer
 
 
-IMAGES = (2, 4, 9, 8)
+IMAGES, VOLUMES = (2, 4, 9, 8), (2, 4, 5, 7, 6)
 LAYERS = [
     case("Linear", (5, 3), (2, 4, 5)),
     case("Linear", (5, 3, False), (5,)),
@@ -61,6 +63,16 @@ LAYERS = [
     case("AdaptiveAvgPool2d", (1,), IMAGES),
     case("AdaptiveAvgPool2d", ((4, 11),), IMAGES),
     case("AdaptiveMaxPool2d", ((3, 5),), IMAGES),
+    case("MaxPool3d", (3, 2, 1), VOLUMES),
+    case("MaxPool3d", ((2, 3, 2),), VOLUMES[1:], ceil_mode=True),
+    case("AvgPool3d", (2,), VOLUMES),
+    case("AvgPool3d", (3, (1, 2, 3), 1, True, False), VOLUMES),
+    case("AdaptiveAvgPool1d", (4,), (2, 3, 10)),
+    case("AdaptiveMaxPool1d", (1,), (3, 10)),
+    case("AdaptiveAvgPool3d", ((2, 1, 4),), VOLUMES),
+    case("AdaptiveMaxPool3d", (3,), VOLUMES),
+    case("PixelShuffle", (2,), (2, 3, 8, 3, 4)),
+    case("PixelUnshuffle", (3,), (2, 6, 9)),
     case("Upsample", (None, 2), IMAGES),
     case("Upsample", ((5, 13),), IMAGES),
     case("Upsample", (None, (1.5, 0.7)), IMAGES),
@@ -84,6 +96,9 @@ LAYERS = [
         case(name, (), (3, 5))
         for name in ("ReLU", "ELU", "GELU", "SiLU", "Sigmoid", "Tanh", "Softplus", "LeakyReLU", "PReLU")
     ],
+    *[case(name, (), np.linspace(-9, 9, 37)) for name in ("ReLU6", "Hardswish", "Mish", "SELU")],
+    case("GLU", (), IMAGES),
+    case("GLU", (1,), IMAGES),
     case("Identity", (), (3,)),
     case("GELU", ("tanh",), (3, 5)),
     case("PReLU", (4,), IMAGES),
@@ -94,6 +109,13 @@ LAYERS = [
     case("LSTM", (3, 4, 2), (2, 3, 3), bidirectional=True),
     case("GRU", (3, 4), (2, 5, 3), (1, 2, 4)),
     case("GRU", (3, 4, 2), (3, 3), (4, 4), bidirectional=True),
+    case("RNN", (3, 4), (2, 5, 3), (1, 2, 4)),
+    case("RNN", (3, 4, 2, "relu", False), (5, 3), bidirectional=True),
+    case("RNNCell", (3, 4), (2, 3), (2, 4)),
+    case("RNNCell", (3, 4, False, "relu"), (3,), (4,)),
+    case("GRUCell", (3, 4), (2, 3), (2, 4)),
+    case("GRUCell", (3, 4, False), (3,)),
+    case("LSTMCell", (3, 4), (2, 3)),
     case("TransformerEncoderLayer", (8, 2, 12), (2, 5, 8)),
     case("TransformerEncoderLayer", (8, 2, 12, 0.0, "gelu"), (5, 8), norm_first=True, bias=False),
     case("TransformerDecoderLayer", (8, 2, 12), (2, 5, 8), (2, 3, 8)),
@@ -104,6 +126,7 @@ BATCH_NORMS = [
     case("BatchNorm1d", (4,), (5, 4)),
     case("BatchNorm1d", (4, 1e-3, 0.3, False), (3, 4, 5)),
     case("BatchNorm2d", (4,), IMAGES),
+    case("BatchNorm3d", (4,), VOLUMES),
 ]
 # Large enough to be compiled outside jit too.
 LARGE = [
@@ -116,6 +139,13 @@ LARGE = [
     case("AvgPool2d", (2,), (8, 6, 33, 31)),
     case("Upsample", (None, 2, "bilinear"), (8, 6, 33, 31)),
     case("BatchNorm2d", (6,), (8, 6, 33, 31)),
+    case("BatchNorm3d", (6,), (4, 6, 9, 13, 15)),
+    case("MaxPool3d", (3, 2, 1), (4, 6, 9, 13, 15)),
+    case("AvgPool3d", (2,), (4, 6, 9, 13, 15)),
+    case("PixelShuffle", (3,), (4, 18, 33, 31)),
+    case("RNN", (33, 96), (130, 4, 33)),
+    case("Hardsigmoid", (), np.linspace(-9, 9, 40_000)),
+    case("GRUCell", (33, 96), (400, 33), (400, 96)),
     case("GroupNorm", (3, 6), (8, 6, 33, 31)),
     case("LayerNorm", (129,), (300, 129)),
     case("LSTM", (33, 96), (100, 4, 33)),
@@ -142,9 +172,12 @@ def test_large_in_single_precision(name, arguments, inputs, options, run):
     compare(module, peer, inputs, run, module=module, peer=peer, train=True, dtype=st.f32)
 
 
-def test_lstm_from_a_given_state(run):
-    module, peer = pair("LSTM", (3, 4, 2), {})
-    inputs = [(2, 5, 3), (2, 2, 4), (2, 2, 4)]
+@pytest.mark.parametrize(
+    ("name", "arguments", "inputs"),
+    [("LSTM", (3, 4, 2), [(2, 5, 3), (2, 2, 4), (2, 2, 4)]), ("LSTMCell", (3, 4), [(2, 3), (2, 4), (2, 4)])],
+)
+def test_lstm_from_a_given_state(name, arguments, inputs, run):
+    module, peer = pair(name, arguments, {})
     compare(lambda x, *state: module(x, state), lambda x, *state: peer(x, state), inputs, run, module=module, peer=peer)
 
 
@@ -183,6 +216,8 @@ def test_layers_that_pytorch_spells_as_formulas(ours, theirs, run):
         ("PReLU", ()),
         ("LSTM", (30, 100)),
         ("GRU", (30, 128)),
+        ("RNN", (30, 400)),
+        ("LSTMCell", (30, 100)),
         ("TransformerDecoderLayer", (400, 2, 500)),
         ("Transformer", (400, 2, 1, 1, 500)),
     ],

@@ -18,6 +18,7 @@ from shapetensor.shapes.rules import (
     elementwise,
     indexing,
     joins,
+    layers,
     layout,
     linalg,
     losses,
@@ -178,6 +179,10 @@ def _convolution(axes: int) -> Cases:
     return related(f"*Bs Any{' Any' * axes}, A0 Any{' Any' * axes}", stride=1, padding=0, dilation=1, output_padding=0)
 
 
+def _pool(axes: int, **samples: Any) -> Cases:
+    return related(f"*Bs A0{' Any' * axes}", **samples)
+
+
 _LEADING = [" ".join(dims(rank)) for rank in RANKS[:-1]]
 
 TABLE: dict[Callable[..., Any], Cases] = {
@@ -213,7 +218,7 @@ TABLE: dict[Callable[..., Any], Cases] = {
     arrangements.repeat: partial(of_one_tensor, repeats=UNKNOWN),
     **dict.fromkeys((linalg.solve, linalg.cho_solve), _systems("A0 A0")),
     linalg.least_squares: _systems("A0 A1"),
-    **dict.fromkeys((losses.pointwise, losses.binary, losses.distributions), related("S, S")),
+    **dict.fromkeys((losses.pointwise, losses.binary, losses.weighted, losses.distributions), related("S, S")),
     losses.classes: related("*Bs A0, *Bs", "*Bs A0, *Bs A0"),
     sequences.attention: related(
         "*Bs A0 A1, *Bs A2 A1, *Bs A2 A3",
@@ -224,6 +229,18 @@ TABLE: dict[Callable[..., Any], Cases] = {
         f"{BEYOND}, ?, ?",
     ),
     sequences.rotary: related("*Bs A0 A1", positions=None, offset=(), rotary_dim=None, frequencies=None),
+    losses.ctc: related("*Bs A0 A1, *Bs A2", blank=0),
+    layers.similarity: related("?, ?"),
+    layers.trailing_norm_by: related("*Bs A0", normalized_shape=UNKNOWN),
+    layers.channel_norm_by: related("A0 A1 *Bs", num_groups=1, running_mean=None, running_var=None),
+    **{rule: _pool(axes, kernel_size=2, stride=None, padding=0, dilation=1) for axes, rule in spatial.POOLS.items()},
+    **{rule: _pool(axes, output_size=UNKNOWN) for axes, rule in spatial.ADAPTIVE_POOLS.items()},
+    spatial.pixel_shuffle: related("*Bs Any Any Any", upscale_factor=2),
+    spatial.pixel_unshuffle: related("*Bs Any Any Any", downscale_factor=2),
+    spatial.grid_sample: related(
+        "A0 A1 Any, A0 A2 Any", "A0 A1 Any Any, A0 A2 A3 Any", "A0 A1 Any Any Any, A0 A2 A3 A4 Any"
+    ),
+    spatial.affine_grid: related("A0 Any Any"),
     spatial.conv1d: _convolution(1),
     spatial.conv2d: _convolution(2),
     spatial.conv_transpose2d: _convolution(2),

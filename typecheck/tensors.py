@@ -10,6 +10,7 @@ from shapetensor import (
     Rank2,
     Rank3,
     Rank4,
+    Rank5,
     Rank6,
     Tensor,
     bool_,
@@ -48,6 +49,7 @@ table: Tensor[Rank2[Width, Colour]] = dev.ones((Width(), Colour()))
 sequence: Tensor[Rank3[Batch, Time, Width]] = dev.ones((batch, time, Width()))
 signal: Tensor[Rank3[Batch, Colour, L[20]]] = dev.ones((batch, Colour(), 20))
 images: Tensor[Rank4[Batch, Colour, L[12], L[10]]] = dev.ones((batch, Colour(), 12, 10))
+volumes: Tensor[Rank5[Batch, Colour, L[4], L[12], L[10]]] = dev.ones((batch, Colour(), 4, 12, 10))
 filters: Tensor[Rank4[L[6], Colour, L[3], L[3]]] = dev.ones((6, Colour(), 3, 3))
 deep: Tensor[Rank6[Batch, L[2], Time, L[3], Colour, L[4]]] = dev.ones((batch, 2, time, 3, Colour(), 4))
 

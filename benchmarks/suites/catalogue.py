@@ -214,6 +214,22 @@ LOSSES = [
         jax=f"lib.where({_ERROR} < 1, (x - y) ** 2 / 2, {_ERROR} - 0.5).mean()",
     ),
     *_same("binary_cross_entropy_with_logits", "nn.{}(x, chances)", jax="(nn.softplus(x) - x * chances).mean()"),
+    Of(
+        "binary_cross_entropy",
+        "nn.binary_cross_entropy(positive * 0.4, chances)",
+        jax="-(chances * lib.log(positive * 0.4) + (1 - chances) * lib.log1p(positive * -0.4)).mean()",
+    ),
+    Of(
+        "cosine_similarity",
+        "nn.cosine_similarity(x, y)",
+        jax="(x * y).sum(1) / linalg.norm(x, axis=1) / linalg.norm(y, axis=1)",
+    ),
+    Of(
+        "ctc_loss",
+        "nn.ctc_loss(tokens.log_softmax(), letters)",
+        "nn.ctc_loss(tokens.log_softmax(2).swapaxes(0, 1), letters, [time] * batch, [time // 3] * batch)",
+        "",
+    ),
     Of("cross_entropy", "nn.cross_entropy(x, labels)", jax="-" + _PICKED.format("nn.log_softmax(x)")),
     Of("nll_loss", "nn.nll_loss(positive, labels)", jax="-" + _PICKED.format("positive")),
     Of(
@@ -227,6 +243,7 @@ LOSSES = [
 _PER_CHANNEL = " * layer['weight'][:, None, None] + layer['bias'][:, None, None]"
 _CONVOLVED = "lax.conv_general_dilated(images, layer['weight'], {}) + layer['bias'][:, None, None]"
 _WINDOWS = "images[..., : side // 2 * 2, : side // 2 * 2].reshape(-1, c, side // 2, 2, side // 2, 2)"
+_CUBES = "volumes[..., : side // 4 * 2, : side // 4 * 2].reshape(-1, c, 2, 2, side // 4, 2, side // 4, 2)"
 _ATTENDED = "nn.dot_product_attention(*[heads.swapaxes(1, 2)] * 3, is_causal={}).swapaxes(1, 2)"
 _FEWER = "heads[:, :2]"
 _ROTATED = (
@@ -271,6 +288,32 @@ LAYERS = [
         )
         for kind, name in [("Avg", "mean"), ("Max", "amax"), ("Min", "amin")]
     ),
+    *(
+        _layer(f"{kind}Pool3d", f"{kind}Pool3d(2)", "volumes", f"{_CUBES}.{name}((3, 5, 7))")
+        for kind, name in [("Max", "max"), ("Avg", "mean")]
+    ),
+    _layer("MaxPool3d.3x3x3", "MaxPool3d(3, 2, 1)", "volumes"),
+    *(
+        Of(name, f"nn.{name}({x}, 3)", jax="")
+        for spatial, x in enumerate(["signals", "images", "volumes"], 1)
+        for name in (f"{kind}_pool{spatial}d" for kind in ("max", "avg", "adaptive_max", "adaptive_avg"))
+    ),
+    _layer("AdaptiveAvgPool1d", "AdaptiveAvgPool1d(1)", "signals", "signals.mean(2, keepdims=True)"),
+    Of(
+        "pixel_shuffle",
+        "nn.pixel_shuffle(heads, 2)",
+        jax="heads.reshape(batch, 2, 2, 2 * time, -1).transpose(0, 3, 1, 4, 2).reshape(batch, 1, 4 * time, -1)",
+    ),
+    Of(
+        "pixel_unshuffle",
+        "nn.pixel_unshuffle(heads, 2)",
+        jax="heads.reshape(batch, 4, time, 2, -1, 2).transpose(0, 1, 3, 5, 2, 4).reshape(batch, 16, time, -1)",
+    ),
+    *(
+        Of(f"grid_sample{name}", f"nn.grid_sample({x}, points, align_corners=False)", jax="")
+        for name, x in [("", "images"), (".colours", "images[:, :3]")]
+    ),
+    Of("affine_grid", "nn.affine_grid(tokens[:, :2, :3], (batch, 1, 2 * w, 2 * w), False)", jax=""),
     _layer("Upsample", "Upsample(scale_factor=2)", "images", "images.repeat(2, 2).repeat(2, 3)"),
     _layer("Upsample.bilinear", "Upsample(scale_factor=2, mode='bilinear')", "images"),
     _layer("BatchNorm1d", "BatchNorm1d(m)", "x"),
@@ -278,6 +321,16 @@ LAYERS = [
     _layer("GroupNorm", "GroupNorm(1, c)", "images", "nn.standardize(images, (1, 2, 3), epsilon=1e-5)" + _PER_CHANNEL),
     _layer("LayerNorm", "LayerNorm(m)", "x", "nn.standardize(x, epsilon=1e-5) * layer['weight'] + layer['bias']"),
     _layer("RMSNorm", "RMSNorm(m)", "x", "x * lax.rsqrt((x * x).mean(1, keepdims=True)) * layer['weight']"),
+    _layer("BatchNorm3d", "BatchNorm3d(c)", "volumes"),
+    Of("layer_norm", "nn.layer_norm(x, (m,), vector)", jax="nn.standardize(x, epsilon=1e-5) * vector"),
+    Of("rms_norm", "nn.rms_norm(x, (m,), vector)", jax="x * lax.rsqrt((x * x).mean(1, keepdims=True)) * vector"),
+    Of("group_norm", "nn.group_norm(images, 1)", jax="nn.standardize(images, (1, 2, 3), epsilon=1e-5)"),
+    Of("instance_norm", "nn.instance_norm(images)", jax="nn.standardize(images, (2, 3), epsilon=1e-5)"),
+    Of(
+        "batch_norm",
+        "nn.batch_norm(volumes, None, None, training=True)",
+        jax="nn.standardize(volumes, (0, 2, 3, 4), epsilon=1e-5)",
+    ),
     Of("dropout", "nn.dropout(x, 0.5)", jax=""),
     Of(
         "attention",
@@ -313,8 +366,10 @@ LAYERS = [
     ),
     *(
         Of(name, "layer(tokens)[0]", jax="", layer=f"nn.{name}(w, w)", torch_layer=f"nn.{name}(w, w, batch_first=True)")
-        for name in ("LSTM", "GRU")
+        for name in ("LSTM", "GRU", "RNN")
     ),
+    *(_layer(name, f"{name}(k, k)", "other, square") for name in ("RNNCell", "GRUCell")),
+    Of("LSTMCell", "layer(other, (square, square))[0]", jax="", layer="nn.LSTMCell(k, k)"),
     _layer(
         "MultiheadAttention",
         "MultiheadAttention(w, 2)",

@@ -72,6 +72,8 @@ def _inputs(sizes: dict[str, int], dtype: Any) -> dict[str, Draw]:
         "images": numbers(batch, c, side, side),
         "volumes": numbers(batch, c, 4, side // 2, side // 2),
         "tokens": numbers(batch, time, w),
+        "letters": lambda rng: rng.integers(1, w, size=(batch, time // 3)),
+        "points": numbers(batch, side, side, 2, low=-1.1, high=1.1),
         "heads": numbers(batch, 4, 2 * time, w // 2),
     }
 

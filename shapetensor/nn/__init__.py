@@ -30,13 +30,17 @@ from .activations import (
     Tanh,
 )
 from .attention_layers import MultiheadAttention, attention
+from .cell_layers import GRUCell, LSTMCell, RNNCell
 from .combinators import AddInto, GeneralizedAdd, GeneralizedMul, Residual, ResidualMul, Sequential, SplitInto
 from .convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, conv1d, conv2d, conv_transpose2d
 from .dropout_layers import Dropout, Dropout2d, dropout
+from .grids import affine_grid, grid_sample
 from .linear import Bias, Embedding, Linear
 from .losses import (
+    binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
+    ctc_loss,
     huber_loss,
     kl_div_with_logits,
     l1_loss,
@@ -46,23 +50,45 @@ from .losses import (
     smooth_l1_loss,
 )
 from .module import Module
-from .normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from .norm_functions import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
+from .normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm
+from .pool_functions import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 from .pooling import (
+    AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
     AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
     AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
     GlobalAvgPool2d,
     GlobalMaxPool2d,
     GlobalMinPool2d,
     MaxPool1d,
     MaxPool2d,
+    MaxPool3d,
     MinPool2d,
 )
-from .recurrent_layers import GRU, LSTM
+from .recurrent_layers import GRU, LSTM, RNN
 from .resampling import Upsample, interpolate
-from .reshaping import Flatten, Reshape
+from .reshaping import Flatten, PixelShuffle, PixelUnshuffle, Reshape, pixel_shuffle, pixel_unshuffle
 from .rotary import RotaryEmbedding, rotary_embedding
+from .similarity import cosine_similarity
 from .summaries import Summary, summary
 from .transformer import (
     Transformer,
@@ -78,15 +104,22 @@ __all__ = [
     "GLU",
     "GRU",
     "LSTM",
+    "RNN",
     "SELU",
     "Abs",
+    "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
     "AddInto",
     "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
     "Bias",
     "Buffer",
     "Conv1d",
@@ -100,6 +133,7 @@ __all__ = [
     "Embedding",
     "Exp",
     "Flatten",
+    "GRUCell",
     "GeneralizedAdd",
     "GeneralizedMul",
     "GlobalAvgPool2d",
@@ -109,6 +143,7 @@ __all__ = [
     "Hardsigmoid",
     "Hardswish",
     "Identity",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -116,13 +151,17 @@ __all__ = [
     "LogSoftmax",
     "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "MinPool2d",
     "Mish",
     "Module",
     "MultiheadAttention",
     "PReLU",
     "Param",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "Reshape",
@@ -146,20 +185,44 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Upsample",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "affine_grid",
     "attention",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "batch_norm",
+    "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
     "conv_transpose2d",
+    "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
+    "grid_sample",
+    "group_norm",
     "huber_loss",
     "init",
+    "instance_norm",
     "interpolate",
     "kl_div_with_logits",
     "l1_loss",
+    "layer_norm",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
     "mse_loss",
     "nll_loss",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "rms_norm",
     "rmse_loss",
     "rotary_embedding",
     "smooth_l1_loss",

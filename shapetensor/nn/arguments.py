@@ -39,6 +39,12 @@ def optional_shape(tensor: AnyTensor | None) -> Dims | None:
     return None if tensor is None else tensor.shape
 
 
+def optional_shapes(operation: str, x: AnyTensor, *others: AnyTensor | None) -> list[Dims | None]:
+    """The shapes of the arguments after the input, which may be left out. Raises unless the rest are tensors."""
+    require_tensors(operation, x, *[one for one in others if one is not None])
+    return list(map(optional_shape, others))
+
+
 def size_of(size: Any) -> Any:
     """A layer's size, which must be known: an int, or a named axis with its size."""
     found = read_size(size)
@@ -67,3 +73,17 @@ def count_of(name: str, number: Any, least: int = 1) -> int:
     if int(number) < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return int(number)
+
+
+def one_of(name: str, given: object, *choices: str) -> None:
+    """Raise unless a setting is one of these words."""
+    if given not in choices:
+        raise ValueError(f"{name} is one of {', '.join(choices)}, not {given!r}")
+
+
+def require_indices(operation: str, *tensors: AnyTensor | None) -> None:
+    """Raise unless those that are given are tensors of integers."""
+    for tensor in (one for one in tensors if one is not None):
+        require_tensors(operation, tensor)
+        if not issubclass(tensor.dtype, dtypes.Integer):
+            raise DtypeError(dtypes.not_indices(operation, tensor.dtype))

@@ -1,24 +1,29 @@
 """Losses. Each is a mean by default; `reduction="sum"` adds, and `"none"` keeps one loss for each example."""
 
 from collections.abc import Callable
+from math import inf, prod
 from typing import Literal, TypeAlias
 
-from ..dtypes import INTEGERS, DtypeError, Float, not_indices
+from ..autodiff.calls import called
+from ..autodiff.tape import derivative
+from ..dtypes import Float
 from ..primitives import elementwise as op
 from ..primitives.addresses import along
-from ..primitives.indexing import INDEX, gather
-from ..primitives.layout import broadcast, iota, reshape
-from ..primitives.reductions import reduce_mean, reduce_sum
+from ..primitives.indexing import INDEX, gather, refusal
+from ..primitives.layout import broadcast, full, iota, reshape
+from ..primitives.primitive import composite
+from ..primitives.reductions import reduce_max, reduce_mean, reduce_sum
 from ..primitives.softmax import finite_max, log_probabilities
-from ..primitives.values import TAPED, Value, flags_of
+from ..primitives.values import TAPED, Value, detached, flags_of
 from ..shapes.rules import losses as rules
 from ..shapes.rules.layers import require_shape
 from ..tensor.declaration import Indices, Target, operation
-from ..tensor.operands import positions_in
+from ..tensor.operands import kept, positions_in
 from ..tensor.operations.activations import soft_plus
 from ..tensor.operations.elementwise import squared
 from ..tensor.tensor import AnyTensor, result
-from .arguments import float_values, in_range, require_tensors
+from .alignment import spelling
+from .arguments import count_of, float_values, in_range, optional_shape, require_indices, require_tensors
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
@@ -89,6 +94,49 @@ def smooth_l1_loss(x: AnyTensor, target: AnyTensor, *, reduction: Reduction = "m
     return _pointwise("smooth_l1_loss", x, target, reduction, lambda value, wanted: _smoothed(value - wanted, width))
 
 
+_refuse_probabilities = refusal(
+    ValueError, "binary_cross_entropy takes probabilities in [0, 1]: for logits, use binary_cross_entropy_with_logits"
+)
+
+
+def _floored_logarithms(x: Value) -> tuple[Value, Value]:
+    return op.maximum(op.log(x), -100), op.maximum(op.log1p(-x), -100)
+
+
+@composite
+def _binary_surprise(x: Value, target: Value) -> Value:
+    """Its slope in x is not that of the floors, so that a prediction that is sure and wrong still learns."""
+    of_true, of_false = _floored_logarithms(x)
+    return (target - 1) * of_false - target * of_true
+
+
+derivative(
+    _binary_surprise,
+    lambda g, out, x, target: op.chain(g, (x - target) / op.maximum(x * (1 - x), 1e-12)),
+    lambda g, out, x, target: op.chain(g, -op.subtract(*_floored_logarithms(x))),
+)
+
+
+@operation(rules.weighted, accepts=Float, exposure="function")
+def binary_cross_entropy(
+    x: AnyTensor, target: AnyTensor, *, weight: AnyTensor | None = None, reduction: Reduction = "mean"
+) -> AnyTensor:
+    """The cross-entropy between probabilities. `weight` broadcasts to them, and scales each loss.
+
+    A logarithm counts as at least -100, and a slope as at most 1e12. A number outside [0, 1] is a ValueError.
+    """
+    name = "binary_cross_entropy"
+    value, wanted, weights = float_values(name, x, target, weight)
+    shape = rules.weighted(name, x.shape, target.shape, optional_shape(weight), reduction)
+    guess, truth = op.widen(value), op.widen(wanted)
+    if guess.size:
+        lowest, highest = op.minimum(detached(guess), detached(truth)), op.maximum(detached(guess), detached(truth))
+        kept(_refuse_probabilities(reduce_max(op.maximum(-lowest, highest - 1), tuple(range(x.ndim)), False) > 0))
+    losses = _binary_surprise(guess, truth)
+    losses = losses if weights is None else losses * op.widen(weights)
+    return result(op.cast(_reduce(losses, reduction), value.dtype), shape, x)
+
+
 @operation(rules.binary, accepts=Float, exposure="function")
 def binary_cross_entropy_with_logits(
     x: AnyTensor,
@@ -100,7 +148,7 @@ def binary_cross_entropy_with_logits(
     """The cross-entropy between sigmoid(x) and target probabilities. `pos_weight` scales the positive term."""
     name = "binary_cross_entropy_with_logits"
     value, wanted, weight = float_values(name, x, target, pos_weight)
-    shape = rules.binary(name, x.shape, target.shape, None if pos_weight is None else pos_weight.shape, reduction)
+    shape = rules.binary(name, x.shape, target.shape, optional_shape(pos_weight), reduction)
     logits, positive = op.widen(value), op.widen(wanted)
     losses = op.chain(1 - positive, soft_plus(logits))
     losses = losses + op.chain(positive if weight is None else positive * op.widen(weight), soft_plus(-logits))
@@ -124,9 +172,8 @@ def _index_loss(
 ) -> AnyTensor:
     """A loss of `formula(x, rows, weight)` for each row that is not ignored, whose mean goes by class weight."""
     value, weights, indices = float_values(name, x, weight, beside=(target,))
-    if indices.dtype not in INTEGERS:
-        raise DtypeError(not_indices(name, target.dtype))
-    shape = rules.classes(name, x.shape, target.shape, None if weight is None else weight.shape, reduction)
+    require_indices(name, target)
+    shape = rules.classes(name, x.shape, target.shape, optional_shape(weight), reduction)
     require_shape(name, "class indices", target.shape, x.shape[:-1])
     scores, indices = op.widen(value), op.cast(indices, INDEX)
     counted = indices != ignore_index
@@ -182,7 +229,7 @@ def cross_entropy(
     if len(target.shape) != len(x.shape) or not issubclass(target.dtype, Float):
         return _index_loss(name, x, target, weight, ignore_index, reduction, from_indices)
     value, wanted, weights = float_values(name, x, target, weight)
-    shape = rules.classes(name, x.shape, target.shape, None if weight is None else weight.shape, reduction)
+    shape = rules.classes(name, x.shape, target.shape, optional_shape(weight), reduction)
     wanted = op.widen(wanted)
     if smoothing:
         wanted = wanted * (1 - smoothing) + smoothing / max(value.shape[-1], 1)
@@ -218,3 +265,44 @@ def kl_div_with_logits(x: AnyTensor, target: AnyTensor, *, reduction: Reduction 
     wanted = op.widen(wanted)
     ratios = op.log(op.where(wanted == 0, 1, wanted)) - log_probabilities(op.widen(value), axes=(value.ndim - 1,))
     return result(op.cast(_reduce(_over_classes(op.chain(wanted, ratios)), reduction), value.dtype), shape, x)
+
+
+@operation(rules.ctc, accepts=Float, exposure="function", script=False)
+def ctc_loss(
+    x: AnyTensor,
+    target: Indices,
+    input_lengths: Indices | None = None,
+    target_lengths: Indices | None = None,
+    *,
+    blank: int = 0,
+    reduction: Reduction = "mean",
+    zero_infinity: bool = False,
+) -> AnyTensor:
+    """Minus the logarithm of the chance that (..., time, classes) of log-probabilities spell (..., length) of labels.
+
+    Frames spell what is left when repeats are merged and then each `blank` is dropped. What lies past a length is
+    ignored. The mean is of each loss over its target's length. A target that cannot be spelt in its frames has an
+    infinite loss, or 0 with `zero_infinity`, and no gradient.
+
+    >>> round((-nn.ctc_loss(dev.full((2, 2), 0.5).log(), dev.tensor([1]))).exp().item(), 4)
+    0.75
+    """
+    name = "ctc_loss"
+    require_tensors(name, x, target)
+    require_indices(name, target, input_lengths, target_lengths)
+    lengths = input_lengths, target_lengths
+    value, labels, *given = float_values(name, x, beside=(target, *[one for one in lengths if one is not None]))
+    shape = rules.ctc(
+        x.shape, target.shape, optional_shape(input_lengths), optional_shape(target_lengths), blank, reduction
+    )
+    leading, batch = labels.shape[:-1], prod(labels.shape[:-1])
+    frames, counts = (
+        full((batch,), most, INDEX) if one is None else reshape(op.cast(given.pop(0), INDEX), (batch,))
+        for one, most in zip(lengths, (value.shape[-2], labels.shape[-1]))
+    )
+    scores, labels = reshape(op.widen(value), (batch, *value.shape[-2:])), reshape(labels, (batch, labels.shape[-1]))
+    (likelihood,) = called(spelling, (count_of("blank", blank, 0),), [scores, op.cast(labels, INDEX), frames, counts])
+    losses = op.where(likelihood == -inf, 0, -likelihood) if zero_infinity else -likelihood
+    if reduction == "mean":
+        losses = losses / op.cast(op.maximum(counts, 1), losses.dtype)
+    return result(op.cast(_reduce(reshape(losses, leading), reduction), value.dtype), shape, x)

@@ -2,28 +2,21 @@
 
 from typing import Any, ClassVar, Generic
 
-from ..compounds.normalization import normalize, normalize_by
-from ..dtypes import HALVES, f32, f64, to_numpy
-from ..primitives import elementwise as op
-from ..primitives.layout import full, reshape
-from ..primitives.reductions import term_count
-from ..primitives.values import Sizes, Value, detached
-from ..shapes.dims import ShapeError, Size
+from ..dtypes import HALVES, f32, to_numpy
+from ..shapes.dims import Size
 from ..shapes.expressions import Given
 from ..shapes.rules import construction, layers as rules
-from ..shapes.sizes import show
-from ..tensor.compounds import apply
 from ..tensor.declaration import Settings, layer
 from ..tensor.device import Cpu
 from ..tensor.scripts import scripted
-from ..tensor.state import Buffer, Param, write
+from ..tensor.state import Buffer, Param
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, float_values, in_range, size_of
+from .arguments import count_of, in_range, require_tensors, size_of
 from .dropout_layers import not_training
-from .linear import along_axis
 from .module import Module
+from .norm_functions import over_batch, over_groups, over_last_axes, resolution, with_statistics_written
 from .parameters import fill, new_parameter
-from .variables import Columns, D, E, Leading, Rows, T, Trailing, Width
+from .variables import Columns, D, Depth, E, Leading, Rows, T, Trailing, Width
 
 
 class _Affine(Module, Generic[E]):
@@ -41,17 +34,6 @@ class _Affine(Module, Generic[E]):
         fill(1, self.weight)
         fill(0, self.bias)
 
-    def _values(self, x: AnyTensor) -> list[Value]:
-        """Those of the input, and of as much of the weight and the bias as there is."""
-        value, weight, bias = float_values(self.kind, x, self.weight, self.bias)
-        if bias is None:
-            return [value] if weight is None else [value, weight]
-        return [value, full(bias.shape, 1, bias.dtype) if weight is None else weight, bias]
-
-    def _standardized(self, x: Value, affine: list[Value], axes: Sizes) -> Any:
-        eps = op.constant(self.eps, op.F32 if x.dtype in HALVES else x.dtype)
-        return apply(normalize, x, eps, *affine, axes=axes, centred=self._centred)
-
 
 @layer(rules.trailing_norm)
 class _TrailingNorm(_Affine[E], Generic[Width, E, Settings]):
@@ -64,17 +46,16 @@ class _TrailingNorm(_Affine[E], Generic[Width, E, Settings]):
         *,
         dtype: type[E] = f32,  # type: ignore[assignment]
     ) -> None:
-        sizes = normalized_shape if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
+        sizes = rules.sizes_in(normalized_shape)
         self.normalized_shape = tuple(map(size_of, sizes))
         count_of("the length of normalized_shape", len(sizes))
         super().__init__(self.normalized_shape, eps, elementwise_affine, bias, dtype)
 
     @scripted
     def forward(self, x: Tensor[tuple[*Leading, Width], E, D, T]) -> Tensor[tuple[*Leading, Width], E, D, T]:
-        value, *affine = self._values(x)
+        require_tensors(self.kind, x)
         rules.trailing_norm(self.kind, x.shape, self.normalized_shape)
-        axes = tuple(range(x.ndim - len(self.normalized_shape), x.ndim))
-        return result(self._standardized(value, affine, axes)[0], x.shape, x)
+        return over_last_axes(self.kind, x, len(self.normalized_shape), self.weight, self.bias, self.eps, self._centred)
 
 
 class LayerNorm(_TrailingNorm[Width, E, Settings]):
@@ -100,8 +81,8 @@ class RMSNorm(_TrailingNorm[Width, E, Settings]):
         *,
         dtype: type[E] = f32,  # type: ignore[assignment]
     ) -> None:
-        resolution = 2.0**-52 if dtype is f64 else 2.0**-23
-        super().__init__(normalized_shape, resolution if eps is None else eps, elementwise_affine, False, dtype=dtype)
+        floor = resolution(dtype) if eps is None else eps
+        super().__init__(normalized_shape, floor, elementwise_affine, False, dtype=dtype)
 
 
 @layer(rules.group_norm)
@@ -128,13 +109,9 @@ class GroupNorm(_Affine[E], Generic[Width, E]):
     def forward(
         self, x: Tensor[tuple[Rows, Width, *Trailing], E, D, T]
     ) -> Tensor[tuple[Rows, Width, *Trailing], E, D, T]:
-        value, *affine = self._values(x)
+        require_tensors(self.kind, x)
         rules.group_norm(x.shape, self.num_channels)
-        batch, channels, *rest = value.shape
-        groups = reshape(value, (batch, self.num_groups, channels // self.num_groups, *rest))
-        affine = [reshape(one, (*groups.shape[1:3], *[1] * len(rest))) for one in affine]
-        output = self._standardized(groups, affine, tuple(range(2, groups.ndim)))[0]
-        return result(reshape(output, value.shape), x.shape, x)
+        return over_groups(self.kind, x, self.num_groups, self.weight, self.bias, self.eps)
 
 
 @layer(rules.batch_norm)
@@ -163,31 +140,16 @@ class _BatchNorm(_Affine[E], Generic[Width, E]):
         fill(1, self.running_var)
 
     def _normalize(self, x: AnyTensor) -> AnyTensor:
-        output, *updated = self._normalized(x)
-        if updated:
-            write(zip((self.running_mean, self.running_var), [statistic._value for statistic in updated]))
+        output = with_statistics_written(self._normalized(x), (self.running_mean, self.running_var))
         return output if self.training else result(not_training(output._value, self), x.shape, x)
 
     @scripted
     def _normalized(self, x: AnyTensor) -> list[AnyTensor]:
         """The output and, in training, the new running statistics."""
-        value, *affine = self._values(x)
+        require_tensors(self.kind, x)
         rules.batch_norm(self.kind, self.channel_axis, x.shape, self.num_features)
-        x.device.require_same(self.kind, self.running_mean.device)
-        channels = self.channel_axis % x.ndim
-        axes = tuple([axis for axis in range(x.ndim) if axis != channels])
-        count, running = term_count(value.shape, axes), (self.running_mean._value, self.running_var._value)
-        if not self.training or not count:
-            return [result(apply(normalize_by, value, *running, *affine, axis=channels, eps=self.eps), x.shape, x)]
-        if count == 1:
-            raise ShapeError(f"{self.kind} cannot train on {show(x.shape)}: one value per channel has no variance")
-        affine = [along_axis(one, channels, x.ndim) for one in affine]
-        output, _, mean, variance = self._standardized(value, affine, axes)
-        updated = [
-            old * (1 - self.momentum) + op.cast(reshape(new, old.shape), old.dtype) * self.momentum
-            for old, new in zip(running, (detached(mean), detached(variance) * (count / (count - 1))))
-        ]
-        return [result(output, x.shape, x), *(result(new, self.running_mean.shape, x) for new in updated)]
+        state = (self.running_mean, self.running_var), self.weight, self.bias
+        return over_batch(self.kind, x, self.channel_axis % x.ndim, *state, self.training, self.momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm[Width, E]):
@@ -213,4 +175,15 @@ class BatchNorm2d(_BatchNorm[Width, E]):
     def forward(
         self, x: Tensor[tuple[*Leading, Width, Rows, Columns], E, D, T]
     ) -> Tensor[tuple[*Leading, Width, Rows, Columns], E, D, T]:
+        return self._normalize(x)
+
+
+class BatchNorm3d(_BatchNorm[Width, E]):
+    """`BatchNorm2d` for (..., channels, depth, height, width)."""
+
+    kind, channel_axis = "BatchNorm3d", -4
+
+    def forward(
+        self, x: Tensor[tuple[*Leading, Width, Depth, Rows, Columns], E, D, T]
+    ) -> Tensor[tuple[*Leading, Width, Depth, Rows, Columns], E, D, T]:
         return self._normalize(x)

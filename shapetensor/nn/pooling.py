@@ -1,9 +1,8 @@
-"""Pools: the mean, largest or smallest element of each window. Ties share the gradient evenly."""
+"""Pools as layers: the mean, largest or smallest element of each window. Ties share the gradient evenly."""
 
 from typing import Any, ClassVar, Generic
 
-from ..compounds.geometry import Geometry
-from ..compounds.pooling import adaptive_pool, global_pool, pool
+from ..compounds.pooling import global_pool
 from ..primitives.reductions import Fold, reduce_max, reduce_mean, reduce_min
 from ..primitives.values import Sizes
 from ..shapes.rules import spatial as rules
@@ -13,6 +12,7 @@ from ..tensor.scripts import scripted
 from ..tensor.tensor import AnyTensor, Tensor, result
 from .arguments import float_values
 from .module import Module
+from .pool_functions import adaptively_pooled, pooled
 from .variables import D, F, Leading, PerAxis, T
 
 
@@ -41,13 +41,8 @@ class _Pool(_Folding, Generic[Settings]):
 
     @scripted
     def _pool(self, x: AnyTensor) -> AnyTensor:
-        (value,) = float_values(self.kind, x)
-        kernel, stride, padding, dilation = self.kernel_size, self.stride, self.padding, self.dilation
-        shape = rules.pool(self.kind, self.spatial, x.shape, kernel, stride, padding, dilation, self.ceil_mode)
-        outputs = tuple(map(int, shape[-len(kernel) :]))
-        geometry = Geometry(value.shape[-len(kernel) :], outputs, kernel, stride, dilation, padding)
-        margins = tuple([pad * self.count_include_pad for pad in padding])
-        return result(apply(pool, value, fold=self._fold, geometry=geometry, margins=margins), shape, x)
+        options = self.kernel_size, self.stride, self.padding, self.dilation
+        return pooled(self.kind, x, self._fold, options, self.ceil_mode, self.count_include_pad)
 
 
 class _AvgPool(_Pool[Settings]):
@@ -81,9 +76,7 @@ class _AdaptivePool(_Folding, Generic[Settings]):
 
     @scripted
     def _pool(self, x: AnyTensor) -> AnyTensor:
-        (value,) = float_values(self.kind, x)
-        shape = rules.adaptive_pool(self.kind, self.spatial, x.shape, self.output_size)
-        return result(apply(adaptive_pool, value, fold=self._fold, outputs=self.output_size), shape, x)
+        return adaptively_pooled(self.kind, x, self._fold, self.output_size)
 
 
 class MaxPool1d(_Pool[Settings]):
@@ -105,6 +98,17 @@ class MaxPool2d(_Pool[Settings]):
     kind, spatial, _fold = "MaxPool2d", 2, reduce_max
 
     def forward(self, x: Tensor[tuple[*Leading, Any, Any], F, D, T]) -> Tensor[tuple[*Leading, Any, Any], F, D, T]:
+        return self._pool(x)
+
+
+class MaxPool3d(_Pool[Settings]):
+    """The largest element of each window over the last three axes. The stride is the kernel's size by default."""
+
+    kind, spatial, _fold = "MaxPool3d", 3, reduce_max
+
+    def forward(
+        self, x: Tensor[tuple[*Leading, Any, Any, Any], F, D, T]
+    ) -> Tensor[tuple[*Leading, Any, Any, Any], F, D, T]:
         return self._pool(x)
 
 
@@ -135,6 +139,26 @@ class AvgPool2d(_AvgPool[Settings]):
         return self._pool(x)
 
 
+class AvgPool3d(_AvgPool[Settings]):
+    """The mean of each window over the last three axes. The stride is the kernel's size by default."""
+
+    kind, spatial, _fold = "AvgPool3d", 3, reduce_mean
+
+    def forward(
+        self, x: Tensor[tuple[*Leading, Any, Any, Any], F, D, T]
+    ) -> Tensor[tuple[*Leading, Any, Any, Any], F, D, T]:
+        return self._pool(x)
+
+
+class AdaptiveAvgPool1d(_AdaptivePool[Settings]):
+    """The mean of each of `output_size` windows that cover the last axis."""
+
+    kind, spatial, _fold = "AdaptiveAvgPool1d", 1, reduce_mean
+
+    def forward(self, x: Tensor[tuple[*Leading, Any], F, D, T]) -> Tensor[tuple[*Leading, Any], F, D, T]:
+        return self._pool(x)
+
+
 class AdaptiveAvgPool2d(_AdaptivePool[Settings]):
     """The mean of each of `output_size` windows that cover the last two axes."""
 
@@ -144,12 +168,43 @@ class AdaptiveAvgPool2d(_AdaptivePool[Settings]):
         return self._pool(x)
 
 
+class AdaptiveAvgPool3d(_AdaptivePool[Settings]):
+    """The mean of each of `output_size` windows that cover the last three axes."""
+
+    kind, spatial, _fold = "AdaptiveAvgPool3d", 3, reduce_mean
+
+    def forward(
+        self, x: Tensor[tuple[*Leading, Any, Any, Any], F, D, T]
+    ) -> Tensor[tuple[*Leading, Any, Any, Any], F, D, T]:
+        return self._pool(x)
+
+
+class AdaptiveMaxPool1d(_AdaptivePool[Settings]):
+    """The largest element of each of `output_size` windows that cover the last axis."""
+
+    kind, spatial, _fold = "AdaptiveMaxPool1d", 1, reduce_max
+
+    def forward(self, x: Tensor[tuple[*Leading, Any], F, D, T]) -> Tensor[tuple[*Leading, Any], F, D, T]:
+        return self._pool(x)
+
+
 class AdaptiveMaxPool2d(_AdaptivePool[Settings]):
     """The largest element of each of `output_size` windows that cover the last two axes."""
 
     kind, spatial, _fold = "AdaptiveMaxPool2d", 2, reduce_max
 
     def forward(self, x: Tensor[tuple[*Leading, Any, Any], F, D, T]) -> Tensor[tuple[*Leading, Any, Any], F, D, T]:
+        return self._pool(x)
+
+
+class AdaptiveMaxPool3d(_AdaptivePool[Settings]):
+    """The largest element of each of `output_size` windows that cover the last three axes."""
+
+    kind, spatial, _fold = "AdaptiveMaxPool3d", 3, reduce_max
+
+    def forward(
+        self, x: Tensor[tuple[*Leading, Any, Any, Any], F, D, T]
+    ) -> Tensor[tuple[*Leading, Any, Any, Any], F, D, T]:
         return self._pool(x)
 
 

@@ -9,7 +9,7 @@ from ..primitives import elementwise as op
 from ..primitives.layout import narrow
 from ..primitives.primitive import composite
 from ..primitives.values import Value
-from ..tensor.operations.elementwise import logistic
+from ..tensor.operations.elementwise import logistic, rectify
 from .linear import affine
 
 # From the gates' terms from the input and from the state, and the state's parts, to the next. The first is the output.
@@ -51,13 +51,27 @@ def gru_cell(from_input: Value, from_state: Value, hidden: Value) -> list[Value]
     return [candidate + keep * (hidden - candidate)]
 
 
+def tanh_cell(from_input: Value, from_state: Value, _: Value) -> list[Value]:
+    """One step of Elman's network."""
+    return [_tanh(from_input + from_state)]
+
+
+def relu_cell(from_input: Value, from_state: Value, _: Value) -> list[Value]:
+    """The same, rectified."""
+    return [rectify(from_input + from_state)]
+
+
+CELLS: dict[str, Cell] = {"LSTM": lstm_cell, "GRU": gru_cell, "tanh": tanh_cell, "relu": relu_cell}
+ROLES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+
+
 def through_time(cell: Cell, parts: int, backwards: bool, sequence: Value, *others: Value) -> list[Value]:
     """Each part of the last state, and the outputs, from (time, batch, features).
 
     `others` are the weights of the input and the state, their biases, the first state, and perhaps a mask.
     """
     (to_gates, recurrent, bias, recurrent_bias), first, masks = others[:4], others[4 : 4 + parts], others[4 + parts :]
-    is_summed = cell is lstm_cell  # it only adds its terms, so one bias serves
+    is_summed = cell is not gru_cell  # the others only add their terms, so one bias serves
     bias = bias + recurrent_bias if is_summed else bias
 
     def step(*values: Value) -> list[Value]:

@@ -1,7 +1,7 @@
 """Recurrent layers, over (..., time, features)."""
 
 from math import prod
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, Literal, TypeAlias
 
 from ..autodiff.calls import called
 from ..dtypes import DtypeError, bool_, f32, wrong_family
@@ -14,15 +14,26 @@ from ..shapes.rules import sequences as rules
 from ..tensor.declaration import Settings, layer
 from ..tensor.operations.arrays.joins import stacked
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, float_values, in_range, require_tensors, size_of
+from .arguments import count_of, float_values, in_range, one_of, optional_shape, require_tensors, size_of
 from .dropout_layers import dropped
 from .module import Module
 from .parameters import fill_by_fan_in, new_parameter
-from .recurrence import gru_cell, lstm_cell, through_time
+from .recurrence import CELLS, ROLES, through_time
 from .variables import D, E, In, Leading, Out, T
 
-_ROLES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
-_CELLS = {"LSTM": lstm_cell, "GRU": gru_cell}
+Nonlinearity: TypeAlias = Literal["tanh", "relu"]
+
+
+def paired(state: tuple[AnyTensor, AnyTensor] | None) -> tuple[AnyTensor, ...]:
+    """The parts of an LSTM's state, if there is one."""
+    if state is not None and not (isinstance(state, (tuple, list)) and len(state) == 2):
+        raise TypeError("the state of an LSTM is a pair (hidden, cell)")
+    return tuple(state or ())
+
+
+def shapes_of(state: tuple[AnyTensor, ...]) -> Any:
+    """A state's parts as a rule takes them: one shape, a pair of them, or None."""
+    return state[0].shape if len(state) == 1 else [part.shape for part in state] or None
 
 
 @layer(rules.recurrent)
@@ -52,11 +63,14 @@ class _Recurrent(Module, Generic[In, Out, E, Settings]):
             features = int(self.hidden_size) * (1 + bidirectional) if level else input_size
             shapes = [(rows, features), (rows, hidden_size), *[(rows,)] * (2 * bias)]
             for suffix in self._suffixes(level):
-                vars(self).update((role + suffix, new_parameter(shape, dtype)) for role, shape in zip(_ROLES, shapes))
+                vars(self).update((role + suffix, new_parameter(shape, dtype)) for role, shape in zip(ROLES, shapes))
         _Recurrent.reset_parameters(self)
 
     def reset_parameters(self) -> None:
         fill_by_fan_in(int(self.hidden_size), *self.parameters().values())
+
+    def _cell(self) -> str:
+        return self.kind
 
     def _suffixes(self, level: int) -> list[str]:
         return [f"_l{level}", f"_l{level}_reverse"][: 1 + self.bidirectional]
@@ -71,8 +85,7 @@ class _Recurrent(Module, Generic[In, Out, E, Settings]):
         if mask is not None and mask.dtype is not bool_:
             raise DtypeError(wrong_family(f"the mask of {name}", mask.dtype, bool_))
         settings = self.input_size, self.hidden_size, self.num_layers, self.bidirectional
-        shapes = [part.shape for part in state]
-        parts, mask_shape = shapes[0] if len(shapes) == 1 else shapes or None, None if mask is None else mask.shape
+        parts, mask_shape = shapes_of(state), optional_shape(mask)
         shape, state_shape, *_ = rules.recurrent(name, self.state_parts, x.shape, *settings, parts, mask_shape)
         batch = prod(value.shape[:-2])
         sequence = move_axis(reshape(op.widen(value), (batch, *value.shape[-2:])), 1, 0)
@@ -88,12 +101,12 @@ class _Recurrent(Module, Generic[In, Out, E, Settings]):
         for level in range(self.num_layers):
             sequence, outputs = dropped(sequence, self.dropout if level else 0.0, self), []
             for backwards, suffix in enumerate(self._suffixes(level)):
-                _, *found = float_values(name, x, *[getattr(self, role + suffix, None) for role in _ROLES])
+                _, *found = float_values(name, x, *[getattr(self, role + suffix, None) for role in ROLES])
                 nothing = full((self._gates * hidden,), 0, sequence.dtype)
                 weights = [nothing if one is None else op.widen(one) for one in found]
                 first = [reshape(narrow(part, 0, range(len(ends), len(ends) + 1)), sizes[1:]) for part in starts]
                 values = [sequence, *weights, *first, *([] if real is None else [real])]
-                *last, output = called(through_time, (_CELLS[name], len(first), bool(backwards)), values)
+                *last, output = called(through_time, (CELLS[self._cell()], len(first), bool(backwards)), values)
                 ends.append(last)
                 outputs.append(output)
             sequence = concatenate(outputs, 2) if real is None else op.where(real, concatenate(outputs, 2), 0)
@@ -122,16 +135,12 @@ class LSTM(_Recurrent[In, Out, E, Settings]):
         *,
         mask: Tensor[Any, bool_, D, Any] | None = None,
     ) -> tuple[Tensor[tuple[*Leading, Any], E, D, T], tuple[Tensor[Any, E, D, T], Tensor[Any, E, D, T]]]:
-        if state is not None and not (isinstance(state, (tuple, list)) and len(state) == 2):
-            raise TypeError("the state of an LSTM is a pair (hidden, cell)")
-        output, hidden, cell = self._run(x, tuple(state or ()), mask)
+        output, hidden, cell = self._run(x, paired(state), mask)
         return output, (hidden, cell)
 
 
-class GRU(_Recurrent[In, Out, E, Settings]):
-    """Gated recurrent units. Called as `LSTM` is, with a state that is its hidden one alone."""
-
-    kind, state_parts, _gates = "GRU", 1, 3
+class _WithOneState(_Recurrent[In, Out, E, Settings]):
+    state_parts = 1
 
     def forward(
         self,
@@ -142,3 +151,36 @@ class GRU(_Recurrent[In, Out, E, Settings]):
     ) -> tuple[Tensor[tuple[*Leading, Any], E, D, T], Tensor[Any, E, D, T]]:
         output, hidden = self._run(x, () if state is None else (state,), mask)
         return output, hidden
+
+
+class GRU(_WithOneState[In, Out, E, Settings]):
+    """Gated recurrent units. Called as `LSTM` is, with a state that is its hidden one alone."""
+
+    kind, _gates = "GRU", 3
+
+
+class RNN(_WithOneState[In, Out, E, Settings]):
+    """Elman's network: the next state is the `nonlinearity` of an affine map of input and state. Called as `GRU` is."""
+
+    kind, _gates = "RNN", 1
+
+    def __init__(
+        self,
+        input_size: Given[In],
+        hidden_size: Given[Out],
+        num_layers: int = 1,
+        nonlinearity: Nonlinearity = "tanh",
+        bias: bool = True,
+        *,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        dtype: type[E] = f32,  # type: ignore[assignment]
+    ) -> None:
+        one_of("nonlinearity", nonlinearity, "tanh", "relu")
+        self.nonlinearity = nonlinearity
+        super().__init__(
+            input_size, hidden_size, num_layers, bias, dropout=dropout, bidirectional=bidirectional, dtype=dtype
+        )
+
+    def _cell(self) -> str:
+        return self.nonlinearity

@@ -5,7 +5,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from ..dtypes import FLOATS, INTEGERS, DtypeError, Float, i64, not_indices, wrong_family
+from ..dtypes import FLOATS, DtypeError, Float, i64, wrong_family
 from ..primitives import elementwise as op
 from ..primitives.layout import concatenate, iota, narrow, reshape
 from ..primitives.values import NumpyDtype, Value
@@ -14,7 +14,7 @@ from ..tensor.declaration import AnyDtype, Indices, Settings, layer, operation
 from ..tensor.operations.arrays.joins import stacked
 from ..tensor.scripts import scripted
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, float_values, in_range, optional_shape, require_tensors
+from .arguments import count_of, float_values, in_range, optional_shape, require_indices, require_tensors
 from .module import Module
 from .variables import D, F, S, T
 
@@ -51,9 +51,7 @@ def _embedded(
 ) -> AnyTensor:
     places = (offset,) if positions is None else (offset, positions)
     value, start, *given = float_values(name, x, beside=places if frequencies is None else (*places, frequencies))
-    for one in places:
-        if one.dtype.numpy not in INTEGERS:
-            raise DtypeError(not_indices(name, one.dtype))
+    require_indices(name, *places)
     if frequencies is not None and frequencies.dtype.numpy not in FLOATS:
         raise DtypeError(wrong_family(f"the frequencies of {name}", frequencies.dtype, Float))
     rules.rotary(name, x.shape, optional_shape(positions), offset.shape, rotary_dim, optional_shape(frequencies))

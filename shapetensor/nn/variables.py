@@ -12,6 +12,7 @@ from ..tensor.tensor import Tape
 In = TypeVar("In", bound=Size, default=Any)
 Out = TypeVar("Out", bound=Size, default=Any)
 Width = TypeVar("Width", bound=Size, default=Any)
+Depth = TypeVar("Depth", bound=Size)
 Rows = TypeVar("Rows", bound=Size)
 Columns = TypeVar("Columns", bound=Size)
 Leading = TypeVarTuple("Leading")

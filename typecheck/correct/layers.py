@@ -9,9 +9,11 @@ from typecheck.tensors import (
     Colour,
     Time,
     Width,
+    batch,
     column,
     counts,
     deep,
+    dev,
     double,
     filters,
     grid,
@@ -22,8 +24,10 @@ from typecheck.tensors import (
     scores,
     sequence,
     signal,
+    time,
     tokens,
     traced,
+    volumes,
     waves,
     x,
 )
@@ -203,3 +207,44 @@ assert_type(nn.RotaryEmbedding(4)(sequence, offset=3), Tensor[tuple[Batch, Time,
 assert_type(
     nn.attention(filters, filters[:, :1], filters[:, :1], enable_gqa=True), Tensor[tuple[L[6], Colour, L[3], L[3]]]
 )
+assert_type(nn.max_pool1d(signal, 2), Tensor[tuple[Batch, Colour, L[10]]])
+assert_type(nn.adaptive_max_pool1d(signal, 3), Tensor[tuple[Batch, Colour, L[3]]])
+assert_type(nn.AdaptiveMaxPool1d(3)(signal), Tensor[tuple[Batch, Colour, L[3]]])
+assert_type(nn.avg_pool1d(signal, 2), Tensor[tuple[Batch, Colour, L[10]]])
+assert_type(nn.adaptive_avg_pool1d(signal, 3), Tensor[tuple[Batch, Colour, L[3]]])
+assert_type(nn.AdaptiveAvgPool1d(3)(signal), Tensor[tuple[Batch, Colour, L[3]]])
+assert_type(nn.max_pool2d(images, 2), Tensor[tuple[Batch, Colour, L[6], L[5]]])
+assert_type(nn.adaptive_max_pool2d(images, 3), Tensor[tuple[Batch, Colour, L[3], L[3]]])
+assert_type(nn.avg_pool2d(images, 2), Tensor[tuple[Batch, Colour, L[6], L[5]]])
+assert_type(nn.adaptive_avg_pool2d(images, 3), Tensor[tuple[Batch, Colour, L[3], L[3]]])
+assert_type(nn.max_pool3d(volumes, 2), Tensor[tuple[Batch, Colour, L[2], L[6], L[5]]])
+assert_type(nn.adaptive_max_pool3d(volumes, 3), Tensor[tuple[Batch, Colour, L[3], L[3], L[3]]])
+assert_type(nn.AdaptiveMaxPool3d(3)(volumes), Tensor[tuple[Batch, Colour, L[3], L[3], L[3]]])
+assert_type(nn.MaxPool3d(2)(volumes), Tensor[tuple[Batch, Colour, L[2], L[6], L[5]]])
+assert_type(nn.avg_pool3d(volumes, 2), Tensor[tuple[Batch, Colour, L[2], L[6], L[5]]])
+assert_type(nn.adaptive_avg_pool3d(volumes, 3), Tensor[tuple[Batch, Colour, L[3], L[3], L[3]]])
+assert_type(nn.AdaptiveAvgPool3d(3)(volumes), Tensor[tuple[Batch, Colour, L[3], L[3], L[3]]])
+assert_type(nn.AvgPool3d(2)(volumes), Tensor[tuple[Batch, Colour, L[2], L[6], L[5]]])
+assert_type(nn.BatchNorm3d(Colour())(volumes), Tensor[tuple[Batch, Colour, L[4], L[12], L[10]]])
+assert_type(nn.layer_norm(x, 4, row, row), Tensor[tuple[Batch, L[4]]])
+assert_type(nn.rms_norm(images, (12, 10)), Tensor[tuple[Batch, Colour, L[12], L[10]]])
+assert_type(nn.group_norm(x, 2, row), Tensor[tuple[Batch, L[4]]])
+assert_type(nn.instance_norm(images), Tensor[tuple[Batch, Colour, L[12], L[10]]])
+assert_type(nn.batch_norm(x, row, row), Tensor[tuple[Batch, L[4]]])
+assert_type(nn.batch_norm(images, None, None, training=True), Tensor[tuple[Batch, Colour, L[12], L[10]]])
+assert_type(nn.pixel_shuffle(volumes, 2), Tensor[tuple[Batch, Colour, L[1], L[24], L[20]]])
+assert_type(nn.PixelShuffle(2)(volumes), Tensor[tuple[Batch, Colour, L[1], L[24], L[20]]])
+assert_type(nn.pixel_unshuffle(images, 2), Tensor[tuple[Batch, L[12], L[6], L[5]]])
+assert_type(nn.PixelUnshuffle(2)(images), Tensor[tuple[Batch, L[12], L[6], L[5]]])
+assert_type(nn.affine_grid(dev.ones((batch, 2, 3)), images.shape), Tensor[tuple[Batch, L[12], L[10], L[2]]])
+assert_type(nn.grid_sample(images, dev.ones((batch, time, 6, 2))), Tensor[tuple[Batch, Colour, Time, L[6]]])
+assert_type(
+    nn.RNN(Width(), 6, 2, "relu")(sequence), tuple[Tensor[tuple[Batch, Time, L[6]]], Tensor[tuple[L[2], Batch, L[6]]]]
+)
+assert_type(nn.RNNCell(4, Width())(x), Tensor[tuple[Batch, Width]])
+assert_type(nn.GRUCell(4, 4)(x, x), Tensor[tuple[Batch, L[4]]])
+assert_type(nn.LSTMCell(4, 4)(x, (x, x)), tuple[Tensor[tuple[Batch, L[4]]], Tensor[tuple[Batch, L[4]]]])
+assert_type(nn.cosine_similarity(x, row), Tensor[tuple[Batch]])
+assert_type(nn.cosine_similarity(sequence, sequence, Width), Tensor[tuple[Batch, Time]])
+assert_type(nn.binary_cross_entropy(x, x, weight=row), Tensor[tuple[()]])
+assert_type(nn.ctc_loss(sequence, counts, labels, labels, reduction="none"), Tensor[tuple[Batch]])

@@ -6,6 +6,7 @@ from typecheck.tensors import (
     Time,
     Width,
     column,
+    counts,
     filters,
     grid,
     images,
@@ -17,6 +18,7 @@ from typecheck.tensors import (
     sequence,
     signal,
     tokens,
+    volumes,
     x,
 )
 
@@ -208,3 +210,66 @@ nn.RotaryEmbedding(16)(sequence)
 
 # plugin: rotary_embedding cannot broadcast the positions (Batch,) to (Batch, Time): Batch is not Time
 nn.rotary_embedding(sequence, labels)
+
+# plugin: max_pool3d cannot take (Batch, Colour, 20): it needs channels and then 3 more axes
+nn.max_pool3d(signal, 2)
+
+# plugin: avg_pool2d cannot take (Batch, Colour, 12, 10): its kernel spans 11, and a padded axis only 10
+nn.avg_pool2d(images, 11)
+
+# plugin: AdaptiveAvgPool3d cannot take (Batch, Colour, 20): it needs channels and then 3 more axes
+nn.AdaptiveAvgPool3d(2)(signal)
+
+# plugin: BatchNorm3d of 4 cannot take (Batch, Colour, 4, 12, 10): Colour is not 4
+nn.BatchNorm3d(4)(volumes)
+
+# plugin: layer_norm of 5 cannot take (Batch, 4): 4 is not 5
+nn.layer_norm(x, 5)
+
+# plugin: rms_norm needs a weight of shape (4,), not (Batch,): Batch is not 4
+nn.rms_norm(x, 4, column)
+
+# plugin: 3 channels do not divide into 2 groups
+nn.group_norm(images, 2)
+
+# plugin: instance_norm takes (batch, channels, *space), not (Batch, 4)
+nn.instance_norm(x)
+
+# plugin: batch_norm needs a running_var of shape (4,), not (Batch,): Batch is not 4
+nn.batch_norm(x, row, column)
+
+# plugin: 3 channels do not divide into 4 pixels
+nn.PixelShuffle(2)(images)
+
+# plugin: 10 pixels do not divide into 4 equal parts
+nn.pixel_unshuffle(images, 4)
+
+# plugin: grid_sample of (Batch, Colour, 12, 10) needs a grid of (batch, size, size, 2), not (Batch, Colour, 12, 10)
+nn.grid_sample(images, images)
+
+# plugin: grid_sample needs a grid of shape (Batch, Colour, 3, 2), not (6, Colour, 3, 2): 6 is not Batch
+nn.grid_sample(images, filters[..., :2])
+
+# plugin: affine_grid needs a theta of (Batch, 2, 3), not (Batch, Colour, 20)
+nn.affine_grid(signal, images.shape)
+
+# plugin: RNN of 4 cannot take (Batch, Time, Width): Width is not 4
+nn.RNN(4, 6)(sequence)
+
+# plugin: GRUCell needs a state of shape (Batch, 6), not (Batch, 4): 4 is not 6
+nn.GRUCell(4, 6)(x, x)
+
+# plugin: LSTMCell of 5 cannot take (Batch, 4): 4 is not 5
+nn.LSTMCell(5, 6)(x)
+
+# plugin: cannot apply cosine_similarity to (Batch, 4) and (Batch, Time): 4 is not Time; broadcast_like() adds axes, and only a One stretches
+nn.cosine_similarity(x, grid)
+
+# plugin: binary_cross_entropy cannot broadcast the weight (Batch,) to (Batch, 4): Batch is not 4
+nn.binary_cross_entropy(x, x, weight=column)
+
+# plugin: ctc_loss takes (..., time, classes) and a target of (..., length), not (Time, Batch, Width) and (Batch, 4): Batch is not Time
+nn.ctc_loss(sequence.swapaxes(0, 1), counts)
+
+# plugin: the blank of ctc_loss, 8, is not among the classes of (Batch, Time, Width)
+nn.ctc_loss(sequence, counts, blank=8)

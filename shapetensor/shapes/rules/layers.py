@@ -10,7 +10,9 @@ from ..sizes import (
     consumable,
     difference,
     explain,
+    is_one,
     resized,
+    same,
     same_size,
     show,
     show_size,
@@ -20,6 +22,8 @@ from ..sizes import (
     unnamed,
     within_limits,
 )
+from .elementwise import broadcast
+from .reductions import without
 
 
 def require_axis(operation: str, x: Dims, axis: int, size: Any) -> None:
@@ -34,6 +38,16 @@ def require_shape(operation: str, name: str, given: Dims | None, wanted: Dims) -
     """Raise unless an argument, if there is one, has this shape."""
     if given is not None and (reason := difference(given, wanted)):
         raise ShapeError(f"{operation} needs {name} of shape {show(wanted)}, not {show(given)}: {reason}")
+
+
+def require_stretch(operation: str, name: str, given: Dims | None, wanted: Dims) -> None:
+    """Raise unless the argument is a suffix of the wanted shape, in which a `One` may stand for any axis."""
+    if given is None:
+        return
+    reasons = ["it has too many axes"] * (len(given) > len(wanted))
+    reasons += [explain(*pair) for pair in zip(given[::-1], wanted[::-1]) if not (same(*pair) or is_one(pair[0]))]
+    if reasons:
+        raise ShapeError(f"{operation} cannot broadcast {name} {show(given)} to {show(wanted)}: {reasons[0]}")
 
 
 def require_divisible(size: Any, what: str, count: Any, parts: str) -> Dims:
@@ -85,11 +99,31 @@ def flatten(x: Dims, start_dim: int = 1, end_dim: int = -1) -> Dims:
     return (*x[:first], prod(map(unnamed, x[first : last + 1])), *x[last + 1 :])
 
 
-def trailing_norm(kind: str, x: Dims, normalized_shape: Any) -> Dims:
+def sizes_in(normalized_shape: Any) -> Dims:
+    """One size or several, as a shape."""
+    return tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
+
+
+def _require_each(operation: str, wanted: Dims, **given: Dims | None) -> None:
+    for name, shape in given.items():
+        require_shape(operation, f"a {name}", shape, wanted)
+
+
+def trailing_norm(operation: str, x: Dims, normalized_shape: Any) -> Dims:
     """A norm over the last axes."""
-    sizes = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
+    sizes = sizes_in(normalized_shape)
     for axis, size in enumerate(sizes, -len(sizes)):
-        require_axis(kind, x, axis, size)
+        require_axis(operation, x, axis, size)
+    return x
+
+
+def trailing_norm_by(
+    operation: str, x: Dims, normalized_shape: Any, weight: Dims | None = None, bias: Dims | None = None
+) -> Dims:
+    """The same, with a weight and a bias that are given."""
+    if not (sizes := sizes_in(normalized_shape)):
+        raise ValueError("the length of normalized_shape must be at least 1, not 0")
+    _require_each(operation, trailing_norm(operation, x, sizes)[-len(sizes) :], weight=weight, bias=bias)
     return x
 
 
@@ -105,3 +139,26 @@ def batch_norm(kind: str, channel_axis: int, x: Dims, num_features: Any) -> Dims
         raise ShapeError(f"{kind} takes (batch, channels) or (batch, channels, length), not {show(x)}")
     require_axis(kind, x, channel_axis, num_features)
     return x
+
+
+def channel_norm_by(
+    operation: str,
+    x: Dims,
+    num_groups: Any = 1,
+    weight: Dims | None = None,
+    bias: Dims | None = None,
+    running_mean: Dims | None = None,
+    running_var: Dims | None = None,
+) -> Dims:
+    """A norm of (batch, channels, ...), with vectors along the channels that are given."""
+    if len(x) < 2 + (operation == "instance_norm"):
+        raise ShapeError(f"{operation} takes (batch, channels, *space), not {show(x)}")
+    require_divisible(x[1], "channels", num_groups, "groups")
+    _require_each(operation, x[1:2], weight=weight, bias=bias, running_mean=running_mean, running_var=running_var)
+    return x
+
+
+def similarity(x: Dims, other: Dims, axis: Any = 1) -> Dims:
+    """The two broadcast together, without one axis."""
+    joint = broadcast("cosine_similarity", x, other)
+    return without(joint, (position(joint, axis),))

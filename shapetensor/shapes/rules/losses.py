@@ -1,8 +1,11 @@
 """Losses: a scalar, or with `reduction="none"` one number for each example."""
 
+from typing import Any
+
 from ..dims import ShapeError
-from ..sizes import Dims, difference, show, slack_of
-from .layers import require_shape
+from ..sizes import Dims, difference, show, slack_of, surely_less
+from .layers import require_shape, require_stretch
+from .sequences import require_sequence
 
 
 def _reduced(shape: Dims, reduction: str) -> Dims:
@@ -20,6 +23,12 @@ def pointwise(operation: str, x: Dims, target: Dims, reduction: str = "mean") ->
 def binary(operation: str, x: Dims, target: Dims, pos_weight: Dims | None = None, reduction: str = "mean") -> Dims:
     """A pointwise loss with one weight, or one for each label of the last axis."""
     require_shape(operation, "a pos_weight", pos_weight or None, x[-1:])
+    return pointwise(operation, x, target, reduction)
+
+
+def weighted(operation: str, x: Dims, target: Dims, weight: Dims | None = None, reduction: str = "mean") -> Dims:
+    """A pointwise loss with weights that broadcast to it."""
+    require_stretch(operation, "the weight", weight, x)
     return pointwise(operation, x, target, reduction)
 
 
@@ -41,3 +50,25 @@ def distributions(operation: str, x: Dims, target: Dims, reduction: str = "mean"
     """A loss between two distributions over the last axis."""
     require_shape(operation, "a target", target, x)
     return classes(operation, x, target, None, reduction)
+
+
+def ctc(
+    x: Dims,
+    target: Dims,
+    input_lengths: Dims | None = None,
+    target_lengths: Dims | None = None,
+    blank: Any = 0,
+    reduction: str = "mean",
+) -> Dims:
+    """A loss for each sequence of frames, whose target is a row of labels."""
+    require_sequence("ctc_loss", x)
+    if not target or (reason := difference(target[:-1], x[:-2])):
+        raise ShapeError(
+            f"ctc_loss takes (..., time, classes) and a target of (..., length), not {show(x)} and {show(target)}"
+            + (f": {reason}" if target else "")
+        )
+    require_shape("ctc_loss", "input_lengths", input_lengths, x[:-2])
+    require_shape("ctc_loss", "target_lengths", target_lengths, x[:-2])
+    if surely_less(x[-1], blank + 1):
+        raise ShapeError(f"the blank of ctc_loss, {blank}, is not among the classes of {show(x)}")
+    return _reduced(x[:-2], reduction)

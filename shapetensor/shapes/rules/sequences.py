@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..dims import ShapeError
-from ..sizes import Dims, explain, is_one, same, show, show_value, surely_differ, surely_less, within_limits
-from .layers import require_axis, require_divisible, require_shape
+from ..sizes import Dims, explain, same, show, show_value, surely_differ, surely_less, within_limits
+from .layers import require_axis, require_divisible, require_shape, require_stretch
 
 
 def require_sequence(operation: str, x: Dims, features: Any = None) -> None:
@@ -15,18 +15,8 @@ def require_sequence(operation: str, x: Dims, features: Any = None) -> None:
         require_axis(operation, x, -1, features)
 
 
-def _require_stretch(operation: str, name: str, given: Dims | None, wanted: Dims) -> None:
-    """Raise unless the argument is a suffix of the wanted shape, in which a `One` may stand for any axis."""
-    if given is None:
-        return
-    reasons = ["it has too many axes"] * (len(given) > len(wanted))
-    reasons += [explain(*pair) for pair in zip(given[::-1], wanted[::-1]) if not (same(*pair) or is_one(pair[0]))]
-    if reasons:
-        raise ShapeError(f"{operation} cannot broadcast {name} {show(given)} to {show(wanted)}: {reasons[0]}")
-
-
 def _require_keys(operation: str, query: Dims, key: Dims, value: Dims) -> None:
-    _require_stretch(operation, "the key's leading axes", key[:-2], query[:-2])
+    require_stretch(operation, "the key's leading axes", key[:-2], query[:-2])
     require_shape(operation, "a value", value, (*key[:-1], value[-1]))
 
 
@@ -43,7 +33,7 @@ def attention(query: Dims, key: Dims, value: Dims, mask: Dims | None = None, ena
         if surely_less(query[-3], key[-3]) or surely_less(key[-3], 1):
             raise ShapeError(f"attention cannot share the heads of {show(key)} among those of {show(query)}")
     _require_keys("attention", (*query[:-3], key[-3], *query[-2:]) if enable_gqa else query, key, value)
-    _require_stretch("attention", "the mask", mask, (*query[:-1], key[-2]))
+    require_stretch("attention", "the mask", mask, (*query[:-1], key[-2]))
     return (*query[:-1], value[-1])
 
 
@@ -57,7 +47,7 @@ def rotary(
 ) -> Dims:
     """The shape unchanged, if the features that turn make pairs, with a frequency for each."""
     require_sequence(operation, x)
-    _require_stretch(operation, "the positions", positions, x[:-1])
+    require_stretch(operation, "the positions", positions, x[:-1])
     require_shape(operation, "an offset", offset or None, ())
     turned = x[-1] if rotary_dim is None else rotary_dim
     require_divisible(turned, "features", 2, "halves")
@@ -87,8 +77,8 @@ def multihead_attention(
         require_sequence(name, shape, embed_dim if features is None else features)
     _require_keys(name, query, key, value)
     heads = (num_heads,) if mask is not None and len(mask) > len(query) else ()
-    _require_stretch(name, "the mask", mask, (*query[:-2], *heads, query[-2], key[-2]))
-    _require_stretch(name, "the key_mask", key_mask, (*query[:-2], key[-2]))
+    require_stretch(name, "the mask", mask, (*query[:-2], *heads, query[-2], key[-2]))
+    require_stretch(name, "the key_mask", key_mask, (*query[:-2], key[-2]))
     return query
 
 
@@ -114,7 +104,7 @@ def transformer(
 ) -> Dims:
     """The target's shape."""
     block(source, d_model, key_mask=source_key_mask)
-    _require_stretch("Transformer", "the source's leading axes", source[:-2], target[:-2])
+    require_stretch("Transformer", "the source's leading axes", source[:-2], target[:-2])
     return block(target, d_model, key_mask=target_key_mask)
 
 
@@ -133,8 +123,18 @@ def recurrent(
     require_sequence(kind, x, input_size)
     if surely_less(x[-2], 1):
         raise ShapeError(f"{kind} cannot take {show(x)}: it has no steps")
-    _require_stretch(kind, "the mask", mask, x[:-1])
+    require_stretch(kind, "the mask", mask, x[:-1])
     last = within_limits((num_layers * 2 if bidirectional else num_layers, *x[:-2], hidden_size))
+    return [(*x[:-1], hidden_size * 2 if bidirectional else hidden_size), *_states(kind, state_parts, state, last)]
+
+
+def cell(kind: str, state_parts: int, x: Dims, input_size: Any, hidden_size: Any, state: Any = None) -> list[Dims]:
+    """Each part of the next state."""
+    require_axis(kind, x, -1, input_size)
+    return _states(kind, state_parts, state, (*x[:-1], hidden_size))
+
+
+def _states(kind: str, state_parts: int, state: Any, wanted: Dims) -> list[Dims]:
     for part in () if state is None else state if state_parts > 1 else [state]:
-        require_shape(kind, "a state", part, last)
-    return [(*x[:-1], hidden_size * 2 if bidirectional else hidden_size), *[last] * state_parts]
+        require_shape(kind, "a state", part, wanted)
+    return [wanted] * state_parts

@@ -3,6 +3,7 @@
 `kind` is the name of a layer's class, and `spatial` counts the spatial axes.
 """
 
+from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
 from math import inf
@@ -203,7 +204,7 @@ def pool_options(spatial: int, kernel_size: Any, stride: Any, padding: Any, dila
 
 
 def pool(
-    kind: str,
+    operation: str,
     spatial: int,
     x: Dims,
     kernel_size: Any,
@@ -213,11 +214,11 @@ def pool(
     ceil_mode: bool = False,
 ) -> Dims:
     """One element for each window. With `ceil_mode` the last may overhang, unless it would start in the padding."""
-    leading, sizes = _split(kind, x, spatial)
+    leading, sizes = _split(operation, x, spatial)
     outputs = []
     for size, taps, step, pad, gap in zip(sizes, *pool_options(spatial, kernel_size, stride, padding, dilation)):
         room, reach = size + 2 * pad + (step - 1 if ceil_mode else 0), gap * (taps - 1) + 1
-        _require_room(kind, x, room, reach)
+        _require_room(operation, x, room, reach)
         last = (room - reach) // step
         starts_outside = ceil_mode and surely_less(size + pad - 1, last * step)
         outputs.append(_slid(size, last if starts_outside else last + 1, step, 2 * pad + 1 - reach))
@@ -231,15 +232,64 @@ def _split_nonempty(operation: str, x: Dims, spatial: int) -> tuple[Dims, Dims]:
     return leading, sizes
 
 
-def global_pool(kind: str, spatial: int, x: Dims) -> Dims:
+def global_pool(operation: str, spatial: int, x: Dims) -> Dims:
     """The spatial axes removed."""
-    return _split_nonempty(kind, x, spatial)[0]
+    return _split_nonempty(operation, x, spatial)[0]
 
 
-def adaptive_pool(kind: str, spatial: int, x: Dims, output_size: Any) -> Dims:
+def adaptive_pool(operation: str, spatial: int, x: Dims, output_size: Any) -> Dims:
     """The spatial axes at a given size."""
-    leading, _ = _split_nonempty(kind, x, spatial)
+    leading, _ = _split_nonempty(operation, x, spatial)
     return within_limits((*leading, *per_axis("output_size", output_size, spatial)))
+
+
+def _of_functions(rule: Callable[..., Dims]) -> dict[int, Callable[..., Dims]]:
+    """A layer's rule for the functions of the same kind, by their number of spatial axes."""
+    return {spatial: partial(rule, spatial=spatial) for spatial in (1, 2, 3)}
+
+
+POOLS, ADAPTIVE_POOLS = _of_functions(pool), _of_functions(adaptive_pool)
+
+
+def pixel_shuffle(x: Dims, upscale_factor: Any) -> Dims:
+    """Channels spread over squares of pixels."""
+    (*leading, channels), sizes = _split("pixel_shuffle", x, 2)
+    (factor,) = per_axis("upscale_factor", upscale_factor, 1)
+    require_divisible(channels, "channels", factor * factor, "pixels")
+    return (*leading, unnamed(channels // (factor * factor)), *(unnamed(size * factor) for size in sizes))
+
+
+def pixel_unshuffle(x: Dims, downscale_factor: Any) -> Dims:
+    """Squares of pixels gathered into channels."""
+    (*leading, channels), sizes = _split("pixel_unshuffle", x, 2)
+    (factor,) = per_axis("downscale_factor", downscale_factor, 1)
+    for size in sizes:
+        require_divisible(size, "pixels", factor, "equal parts")
+    return (*leading, unnamed(channels * factor * factor), *(unnamed(size // factor) for size in sizes))
+
+
+def grid_sample(x: Dims, grid: Dims) -> Dims:
+    """The input's batch and channels, at the grid's places."""
+    if not 3 <= len(x) <= 5:
+        raise ShapeError(f"grid_sample takes (batch, channels) and then 1 to 3 more axes, not {show(x)}")
+    _split_nonempty("grid_sample", x, spatial := len(x) - 2)
+    if len(grid) != len(x) or surely_differ(grid[-1], spatial):
+        raise ShapeError(
+            f"grid_sample of {show(x)} needs a grid of (batch, {'size, ' * spatial}{spatial}), not {show(grid)}"
+        )
+    require_shape("grid_sample", "a grid", grid, (x[0], *grid[1:]))
+    return (*x[:2], *grid[1:-1])
+
+
+def affine_grid(theta: Dims, size: Any) -> Dims:
+    """A point for each place of an image of this size, which is (batch, channels, *space)."""
+    if not 3 <= len(size) <= 5:
+        raise ShapeError(f"affine_grid takes the size (batch, channels) and then 1 to 3 more, not {show(size)}")
+    per_axis("size", size, len(size), 0)
+    spatial = len(size) - 2
+    if len(theta) != 3 or any(map(surely_differ, theta, (size[0], spatial, spatial + 1))):
+        raise ShapeError(f"affine_grid needs a theta of {show((size[0], spatial, spatial + 1))}, not {show(theta)}")
+    return within_limits((theta[0], *size[2:], spatial))
 
 
 _AXES_OF_MODE = {"nearest": 2, "linear": 1, "bilinear": 2, "trilinear": 3}

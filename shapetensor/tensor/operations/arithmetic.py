@@ -133,7 +133,8 @@ def _gap(x: Value, other: Value) -> Value:
 
 
 @composite
-def _log_add_exp(x: Value, other: Value) -> Value:
+def log_add_exp(x: Value, other: Value) -> Value:
+    """`logaddexp` of values."""
     return op.cast(op.widen(op.maximum(x, other)) + op.log1p(op.exp(-abs(_gap(x, other)))), x.dtype)
 
 
@@ -141,13 +142,13 @@ def _share(g: Value, out: Value, x: Value, other: Value) -> Value:
     return times_logistic(op.where(out == -np.inf, 0, g), _gap(x, other))
 
 
-wide_derivative(_log_add_exp, _share, lambda g, out, x, other: _share(g, out, other, x))
+wide_derivative(log_add_exp, _share, lambda g, out, x, other: _share(g, out, other, x))
 
 
 @operation(rules.broadcast, accepts=Float, exposure="function")
 def logaddexp(x: AnyTensor | float, other: AnyTensor | float) -> AnyTensor:
     """log(exp(x) + exp(other)) without overflow. Where both are -inf, so is the result, with gradient 0."""
-    return combine("logaddexp", _log_add_exp, x, other)
+    return combine("logaddexp", log_add_exp, x, other)
 
 
 @operation(rules.where, exposure="function")
