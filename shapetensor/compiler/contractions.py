@@ -4,6 +4,7 @@ from math import ceil, prod
 
 from ..primitives.contraction import label_sizes, split_spec
 from ..primitives.values import Node, NumpyDtype
+from ..shapes.varying import larger, smaller
 from .formulas import Body, Memory, write_body
 from .ir import Access, Instruction, Kernel, Role, Store, View, spaced_view
 from .loops import arranged, by_stride, footprint, overlaps
@@ -107,10 +108,10 @@ def _cycles(kernel: Kernel, lanes: int) -> float:
     _, vectors, _ = operands_of(kernel)
     *outer, along = kernel.kept_loops
     columns = kernel.extents[along]
-    rows = max((kernel.extents[loop] for loop in outer if not vectors.strides[loop]), default=1)
+    rows = larger(1, 1, *(kernel.extents[loop] for loop in outer if not vectors.strides[loop]))
     count = ceil(columns / lanes)
-    sums_in_flight = min(rows, 8) * min(count, 4)
-    multiplying = kernel.size / columns * count / 2 * max(1, 8 / sums_in_flight) * (1.3 if count == 1 else 1)
+    sums_in_flight = smaller(rows, 8) * smaller(count, 4)
+    multiplying = kernel.size / columns * count / 2 * larger(1, 8 / sums_in_flight) * (1.6 - 0.3 * smaller(count, 2))
     if vectors.strides[along] == 1 or (vectors.buffer and vectors.buffer.role is Role.SHARED):  # a loop does it once
         return multiplying
     return multiplying + footprint(vectors, kernel.extents) * (0.25 if vectors.strides[-1] == 1 else 1)

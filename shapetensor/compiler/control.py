@@ -10,6 +10,7 @@ from ..graph.control import cond, groups, while_
 from ..graph.graph import Graph
 from ..primitives.layout import stretched
 from ..primitives.values import Node, placeholder
+from ..shapes.varying import assumed
 from .expand import FOR_LOOP_NESTS, expanded
 from .expand.systems import SMALL_SYSTEMS
 from .ir import Buffer, Loop, Plan, Role, View, Window
@@ -159,7 +160,7 @@ class _Body:
         for step in planned.steps:
             # Only the copy that ends a round writes to a carry itself. Two buffers can take turns instead.
             carry = next((one for one in step.writes() if one.role is Role.CARRY), None)
-            if carry and carry.bytes >= _ALTERNATE_FROM:
+            if carry and assumed(carry.bytes, _ALTERNATE_FROM) >= _ALTERNATE_FROM:
                 (new,), home, spare = step.reads(), windows[carry].buffer, Buffer(carry.size, carry.dtype)
                 windows[carry], windows[new] = Window(home, other=spare), Window(spare, other=home)
                 new.role = Role.OUTPUT

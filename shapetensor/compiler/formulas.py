@@ -8,6 +8,7 @@ from ..primitives import elementwise as op, layout
 from ..primitives.indexing import INDEX, check_index, gather
 from ..primitives.primitive import Kind
 from ..primitives.values import Node, NumpyDtype, Sizes
+from ..shapes.varying import larger
 from .ir import Access, Buffer, Instruction, Kernel, Store, View, dense_strides
 from .loops import arranged, by_stride, heaviest
 from .positions import Index, Linear, NeedsSplit, broadcast_index, source_index, weighted_sum
@@ -110,7 +111,7 @@ class Body:
                 places.append(Linear(found.detail.offset, tuple(t for t in enumerate(found.detail.strides) if t[1])))
             else:
                 position = position if found.dtype == INDEX else self.add("convert", INDEX, (position,))
-                self._ranges[~position] = max(size, self._ranges.get(~position, 0))
+                self._ranges[~position] = larger(size, self._ranges.get(~position, 0))
                 places.append(Linear(0, ((~position, 1),)))
         return (*places, *index[lead:])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
+from ..shapes.varying import divides
 from .ir import Access, Buffer, Instruction, Kernel, Store, sources
 from .loops import arranged, by_stride, common_refinement, has_long_columns
 
@@ -65,7 +66,7 @@ class Group:
         refined = common_refinement(tuple([self.extents[loop] for loop in own]), kernel.extents)
         if refined is None:
             return None
-        if self.tiled and refined[-1][0] != self.extents[own[-1]] and refined[-1][0] % WHOLE_VECTORS:
+        if self.tiled and refined[-1][0] != self.extents[own[-1]] and not divides(WHOLE_VECTORS, refined[-1][0]):
             return None
         ours: list[tuple[int, int | None, int]] = []
         theirs: list[tuple[int, int | None, int]] = []
@@ -114,7 +115,10 @@ class Group:
                     stores.append(store)
         after = [buffer for member in self.members for buffer in member.after]
         nodes = tuple([node for member in self.members for node in member.nodes])
-        return without_dead_code(Kernel(self.extents, self.reduced, code, stores, self.tiled, after, nodes=nodes))
+        idle = prod(member.idle for member in self.members)
+        return without_dead_code(
+            Kernel(self.extents, self.reduced, code, stores, self.tiled, after, idle=idle, nodes=nodes)
+        )
 
 
 def _following(kernel: Kernel, written: Collection[Buffer]) -> Kernel:

@@ -9,6 +9,7 @@ from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from ..primitives.values import NumpyDtype, Operation, Sizes
+from ..shapes.varying import divides, varies
 
 # Only while profiling: the `serial` of each node that a step computes, and its arithmetic.
 Costs: TypeAlias = tuple[tuple[int, int], ...]
@@ -108,11 +109,18 @@ class Kernel:
     after: list[Buffer] = field(default_factory=list)  # waited for although not read
     whole_size: int = 0  # of the nest that a device cut this one from
     unrolled: bool = False  # a device is to write it as straight-line code on scalars
+    idle: int = 0  # 1 at those run-time sizes at which nothing reads what it writes
     nodes: Costs = field(default=(), repr=False)
 
     @property
     def size(self) -> int:
         return prod(self.extents)
+
+    @property
+    def has_varying_sizes(self) -> bool:
+        return varies(*self.extents) or any(
+            varies(one.offset, *one.strides, one.buffer and one.buffer.size) for one in self.accesses()
+        )
 
     @property
     def kept_loops(self) -> list[int]:
@@ -228,9 +236,14 @@ class Loop:
     nodes: Costs = ()
 
     @property
+    def is_single(self) -> bool:
+        """Whether it has one round at most, as a branch has."""
+        return not varies(self.rounds) and self.rounds == 1
+
+    @property
     def may_raise(self) -> bool:
         """Ctrl-C may come between any two rounds."""
-        return self.rounds != 1 or any(step.may_raise for step in self.steps)
+        return not self.is_single or any(step.may_raise for step in self.steps)
 
     def reads(self) -> list[Buffer]:
         return [window.buffer for own, window in self.windows.items() if own.role is not Role.OUTPUT]
@@ -298,7 +311,7 @@ def spaced_view(shape: Sizes, dtype: NumpyDtype, order: Sequence[int], apart: Co
     """A new buffer like a gapless one, except that neighbours along the axes `apart` share no cache set."""
     strides, stride = [0] * len(shape), 1
     for axis in reversed(order):
-        if axis in apart and stride * dtype.itemsize % 1024 == 0:
+        if axis in apart and divides(1024, stride * dtype.itemsize):
             stride += 64 // dtype.itemsize
         strides[axis] = stride
         stride *= shape[axis]

@@ -10,10 +10,11 @@ from ..primitives.indexing import INDEX, scatter
 from ..primitives.primitive import Kind, pick
 from ..primitives.tile_transforms import mix
 from ..primitives.values import Node, NumpyDtype, Sizes
+from ..shapes.varying import interval, length
 from .contractions import lower_contraction
 from .formulas import Body, parts_of, write_body
 from .ir import Buffer, Call, Role, Step, Store, View, dense_strides
-from .loops import by_stride
+from .loops import by_stride, widest
 from .positions import weighted_sum
 from .simplification import is_number
 from .stages import in_stages
@@ -148,8 +149,8 @@ class Lowering:
     def _assemble(self, node: Node) -> View:
         pieces = [pair for pair in zip(node.operands, node.params["regions"]) if pair[0].size]
         bodies = [self._elements(piece) for piece, _ in pieces]
-        widest = max(bodies, key=lambda body: prod(body.domain), default=None)
-        order = widest.memory_order(range(node.ndim)) if widest and id(node) not in self.pinned else None
+        leader = widest(bodies, [prod(body.domain) for body in bodies])
+        order = leader.memory_order(range(node.ndim)) if leader and id(node) not in self.pinned else None
         view = self.allocate(node.shape, node.dtype, order)
         overlap = node.params["overlap"]
         has_gaps = overlap or sum(piece.size for piece, _ in pieces) < node.size
@@ -184,14 +185,14 @@ class Lowering:
 def _within(view: View, region: Sequence[range]) -> View:
     offset = sum(span.start * stride for span, stride in zip(region, view.strides))
     strides = tuple(span.step * stride for span, stride in zip(region, view.strides))
-    return View(view.buffer, view.offset + offset, tuple(map(len, region)), strides)
+    return View(view.buffer, view.offset + offset, tuple(map(length, region)), strides)
 
 
 def _borders(view: View, inside: layout.Region) -> Iterator[View]:
     """Views that together hold what lies outside a box. Opposite sides of one thickness share a view."""
     region = list(layout.whole(view.shape))
     for axis in by_stride(range(len(region)), view.strides):
-        spans = range(inside[axis].start), range(inside[axis].stop, view.shape[axis])
+        spans = interval(0, inside[axis].start), interval(inside[axis].stop, view.shape[axis])
         sides = [_within(view, [*region[:axis], span, *region[axis + 1 :]]) for span in spans if span]
         if len(sides) == 2 and sides[0].shape == sides[1].shape:
             near, far = sides

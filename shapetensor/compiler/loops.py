@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import TypeVar
 
 from ..primitives.values import Sizes
+from ..shapes.varying import assumed, divides, larger, of_sizes, varies
 from .ir import Access, Kernel, span
 
+Item = TypeVar("Item")
+
+RUN = 8
 _MANY_ROWS = 16
 _LONG_ROW = 128
 _BEYOND_NEAREST_CACHE = 1 << 15  # elements
@@ -23,7 +28,15 @@ def overlaps(access: Access, extents: Sizes) -> bool:
 
 def heaviest(accesses: Sequence[Access], extents: Sizes) -> Access | None:
     """The access whose order matters most: the widest, and of those the last."""
-    return max(reversed(accesses), key=lambda access: footprint(access, extents), default=None)
+    return widest(accesses[::-1], [footprint(access, extents) for access in reversed(accesses)])
+
+
+def widest(items: Sequence[Item], sizes: Sequence[int]) -> Item | None:
+    """The first of the items that have the largest size."""
+    if varies(*sizes):  # how the others compare is then no condition
+        largest = larger(*sizes, 0)
+        return next(item for item, size in zip(items, sizes) if size >= largest)
+    return items[sizes.index(max(sizes))] if items else None
 
 
 def by_stride(items: Sequence[int], strides: Sequence[int]) -> list[int]:
@@ -39,7 +52,7 @@ def arranged(kernel: Kernel, order: Sequence[int]) -> Kernel:
     previous = None
     for loop in order:
         extent = kernel.extents[loop]
-        if extent == 1:
+        if assumed(extent, 0) == 1:
             continue
         if (
             previous is not None
@@ -55,16 +68,31 @@ def arranged(kernel: Kernel, order: Sequence[int]) -> Kernel:
 def vector_loop(kernel: Kernel) -> int:
     """The loop along which a nest's vectors lie: the last, unless that sums a product's terms or only a few."""
     kept, last = kernel.kept_loops, len(kernel.extents) - 1
-    few_terms = kernel.extents[last] <= 4 and kept and kernel.extents[kept[-1]] >= 8
-    return kept[-1] if kernel.tiled or few_terms else last
+    if kernel.tiled or (
+        kept and kernel.reduced[last] and _has_few_terms(kernel.extents[kept[-1]], kernel.extents[last])
+    ):
+        return kept[-1]
+    return last
+
+
+@of_sizes
+def _has_few_terms(results: int, terms: int) -> bool:
+    return terms <= 4 and results >= 8
+
+
+def sums_by_runs(extents: Sizes, reduced: Sequence[bool]) -> bool:
+    """Whether a nest's sums go down long rows. Whichever kernel has them adds `RUN` terms at a time, then widens."""
+    if tuple(reduced[-2:]) != (True, False) or extents[-1] < _LONG_ROW:
+        return False
+    return (varies(extents[-2]) and sum(reduced) == 1) or extents[-2] > RUN  # one run is a plain sum
 
 
 def has_long_columns(extents: Sizes, reduced: Sequence[bool]) -> bool:
     """Whether a nest folds so many long rows together that going down each column would miss the cache."""
-    if tuple(reduced[-2:]) != (True, False):
+    if not sums_by_runs(extents, reduced):
         return False
-    rows, columns = extents[-2:]
-    return rows >= _MANY_ROWS and columns >= _LONG_ROW and rows * columns >= _BEYOND_NEAREST_CACHE
+    rows, columns = (assumed(extent, 2 * _LONG_ROW) for extent in extents[-2:])
+    return rows >= _MANY_ROWS and rows * columns >= _BEYOND_NEAREST_CACHE
 
 
 def common_refinement(first: Sizes, second: Sizes) -> list[tuple[int, tuple[int, int], tuple[int, int]]] | None:
@@ -73,8 +101,8 @@ def common_refinement(first: Sizes, second: Sizes) -> list[tuple[int, tuple[int,
     left, right, left_step, right_step = len(first) - 1, len(second) - 1, 1, 1
     while left >= 0 and right >= 0:
         left_rest, right_rest = first[left] // left_step, second[right] // right_step
-        extent = min(left_rest, right_rest)
-        if max(left_rest, right_rest) % extent:
+        extent = left_rest if divides(left_rest, right_rest) else right_rest
+        if not divides(extent, left_rest):
             return None
         result.append((extent, (left, left_step), (right, right_step)))
         left, left_step = (left - 1, 1) if extent == left_rest else (left, left_step * extent)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from ..primitives.elementwise import real_dtype
+from ..shapes.varying import of_sizes, typical, varies
 from .ir import Access, Buffer, Kernel, Role, Step, Store, copying
 
 ALIGNMENT = 64
@@ -78,14 +79,17 @@ def plan_arena(steps: Sequence[Work]) -> int:
     for buffer, number in last.items():
         ending[number].append(buffer)
 
+    if varies(*(buffer.size for buffer in first)):
+        return _in_slots(first, last)
+
     gaps: list[tuple[int, int]] = []  # start and size, by start
     top, released = 0, 0
     for buffer, number in first.items():
         for done in range(released, number):
             for finished in ending.pop(done, ()):
-                _release(gaps, finished.address, _padded(finished))
+                _release(gaps, finished.address, _padded(finished.bytes))
         released = number
-        size = _padded(buffer)
+        size = _padded(buffer.bytes)
         gap = min((gap for gap in gaps if gap[1] >= size), key=lambda gap: gap[1], default=None)
         if gap is None and gaps and sum(gaps[-1]) == top:
             gap = gaps[-1]
@@ -98,8 +102,30 @@ def plan_arena(steps: Sequence[Work]) -> int:
     return top
 
 
-def _padded(buffer: Buffer) -> int:
-    size = -(-max(buffer.bytes, 1) // ALIGNMENT) * ALIGNMENT
+def _in_slots(first: Mapping[Buffer, int], last: Mapping[Buffer, int]) -> int:
+    """Addresses that hold at all sizes: buffers take turns in slots, each of which is as large as its largest."""
+    slots: list[list[Buffer]] = []
+    for buffer, number in first.items():
+        size = typical(buffer.bytes)
+        free = (slot for slot in slots if last[slot[-1]] < number and size <= typical(slot[0].bytes) <= 4 * size)
+        if (slot := min(free, key=lambda slot: (typical(slot[0].bytes), -last[slot[-1]]), default=None)) is None:
+            slots.append(slot := [])
+        slot.append(buffer)
+    top = 0
+    for slot in slots:
+        for buffer in slot:
+            buffer.address = top
+        top = _after(top, *dict.fromkeys(buffer.bytes for buffer in slot))
+    return top
+
+
+@of_sizes
+def _after(address: int, *sizes: int) -> int:
+    return address + _padded(max(sizes))
+
+
+def _padded(size: int) -> int:
+    size = -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
     # Streams that are whole pages apart compete for the same cache sets.
     return size + 5 * ALIGNMENT if size % _PAGE == 0 else size
 

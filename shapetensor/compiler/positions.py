@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from ..primitives import layout
 from ..primitives.values import Node, Sizes
+from ..shapes.varying import divides
 
 
 class Linear(NamedTuple):
@@ -62,7 +63,7 @@ def _reshape_index(shape: Sizes, source: Sizes, index: Index, ranges: Mapping[in
     result = []
     pending, covered, axis = ZERO, 1, len(shape)
     for size in reversed(source):
-        while covered % size:
+        while not divides(size, covered):
             axis -= 1
             pending = weighted_sum([(pending, 1), (index[axis], covered)])
             covered *= shape[axis]
@@ -82,14 +83,14 @@ def _reshape_index(shape: Sizes, source: Sizes, index: Index, ranges: Mapping[in
 
 def _divide(position: Linear, size: int, ranges: Mapping[int, int]) -> tuple[Linear, Linear] | None:
     high, low = [], []
-    quotient, constant = divmod(position.constant, size)
+    quotient, constant = divmod(position.constant, size) if position.constant else (0, 0)
     least = most = constant
     for variable, factor in position.terms:
-        if factor % size == 0:
+        if divides(size, factor):
             high.append((variable, factor // size))
             continue
         period, extent = size // abs(factor), ranges[variable]
-        if variable >= 0 and size % factor == 0 and extent > period and extent % period == 0:
+        if variable >= 0 and divides(factor, size) and extent != period and divides(period, extent):
             raise NeedsSplit(variable, period)
         low.append((variable, factor))
         least, most = least + min(factor, 0) * (extent - 1), most + max(factor, 0) * (extent - 1)

@@ -1,10 +1,12 @@
 """Splitting a long reduction with few results in two, so that it fills the vectors and the cores."""
 
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from ..dtypes import FLOATS
+from ..shapes.varying import assumed, larger, of_sizes, smaller, varies
 from .ir import Access, Buffer, Instruction, Kernel, Store, dense_strides
 from .loops import arranged, footprint
 from .stencils import stencil_operands
@@ -17,46 +19,79 @@ _ROW_BLOCK = 256  # neighbouring columns that one task should keep to itself
 
 
 def in_stages(kernel: Kernel) -> list[Kernel]:
-    """Kernels that together do what this one, with its single reduction, does. Sizes alone decide."""
+    """Kernels that together do what this one, with its single reduction, does. Sizes alone decide.
+
+    A sum down a batch that varies always has two stages. With one part they give the bits that a single stage does.
+    """
     reduced, extents = kernel.reduced_loops, kernel.extents
-    if not reduced or kernel.size < _WORTH_SHARING // 16:
+    if not reduced:
         return [kernel]
     terms = prod(extents[loop] for loop in reduced)
     results, last = kernel.size // terms, len(extents) - 1
-    short_run = 4 * _SHORT if kernel.size < _BEYOND_CACHE else 32 * _SHORT  # memory is slow to start each
     if stencil := stencil_operands(kernel):  # the gradient of its weights has few results
-        parts = min(footprint(stencil[1], extents) // (4 * results), extents[reduced[0]], _PARTS)
-        return _across_cores(kernel, 1 << parts.bit_length() - 1) if parts > 1 else [kernel]
-    if kernel.tiled:
-        read = sum(footprint(one, extents) for one in kernel.loads())
-        parts = 1 << (min(read // (2 * results), terms // 64, _PARTS).bit_length() or 1) - 1
+        down_the_batch = varies(terms)
+        parts = _stencil_parts(results, footprint(stencil[1], extents), extents[reduced[0]])
+    elif kernel.tiled:
         # A weight's gradient sums over the batch, each part of which is already in one core's cache.
-        over_batch = all(one.strides[reduced[0]] == max(one.strides) for one in kernel.loads())
-        if over_batch and terms >= 256 and read >= max(4 * results, 2 * _WORTH_SHARING):
-            return _across_cores(kernel, max(2, parts))
-        if terms >= 1024 and results <= 4 * terms and results * terms >= 16 * _WORTH_SHARING:
-            return _across_cores(kernel, _PARTS // 2)
-    elif kernel.reduced[last] and extents[last] < short_run and terms >= 4 * _SHORT * extents[last]:
+        down_the_batch = all(one.strides[reduced[0]] >= stride for one in kernel.loads() for stride in one.strides)
+        read = sum(footprint(one, extents) for one in kernel.loads())
+        parts = _product_parts(results, terms, read, down_the_batch)
+    elif kernel.reduced[last] and len(reduced) > 1 and _has_short_runs(results, terms, extents[last]):
         return _two_stages(kernel, last, extents[last], inner=True)
-    elif (
-        not kernel.reduced[last] and extents[last] < _SHORT and extents[last - 1] >= 16 * _SHORT and last - 1 in reduced
-    ):
+    elif not kernel.reduced[last] and last - 1 in reduced and _has_short_rows(kernel.size, *extents[-2:]):
         return _two_stages(kernel, last - 1, _SHORT, inner=True)
-    elif kernel.size >= _WORTH_SHARING and terms >= 256:
-        tasks = results if kernel.reduced[last] else results // min(extents[last], _ROW_BLOCK)
-        down_the_batch = kernel.reduced[0] and not kernel.reduced[last] and terms >= 1024 and extents[0] >= _PARTS
-        if tasks < _PARTS // 2 or down_the_batch:
-            return _across_cores(kernel, _PARTS)
-    return [kernel]
+    else:
+        down_the_batch = kernel.reduced[0] and not kernel.reduced[last]
+        columns = 1 if kernel.reduced[last] else extents[last]
+        parts = _sum_parts(results, terms, columns, extents[0] if down_the_batch else 0)
+    return _across_cores(kernel, parts) if (down_the_batch and varies(terms)) or parts > 1 else [kernel]
+
+
+@of_sizes
+def _product_parts(results: int, terms: int, read: int, down_the_batch: bool) -> int:
+    if down_the_batch and terms >= 256 and read >= max(4 * results, 2 * _WORTH_SHARING):
+        return max(2, 1 << (min(read // (2 * results), terms // 64, _PARTS).bit_length() or 1) - 1)
+    is_deep = terms >= 1024 and results <= 4 * terms and results * terms >= 16 * _WORTH_SHARING
+    return _PARTS // 2 if is_deep else 1
+
+
+@of_sizes
+def _stencil_parts(results: int, factors: int, batch: int) -> int:
+    return 1 << max(min(factors // (4 * results), batch, _PARTS), 1).bit_length() - 1
+
+
+@of_sizes
+def _sum_parts(results: int, terms: int, columns: int, batch: int) -> int:
+    has_few_tasks = results // min(columns, _ROW_BLOCK) < _PARTS // 2
+    is_long = results * terms >= _WORTH_SHARING and terms >= 256
+    return _PARTS if is_long and (has_few_tasks or (terms >= 1024 and batch >= _PARTS)) else 1
+
+
+@of_sizes
+def _has_short_runs(results: int, terms: int, run: int) -> bool:
+    short = 4 * _SHORT if results * terms < _BEYOND_CACHE else 32 * _SHORT  # memory is slow to start each
+    return results * terms >= _WORTH_SHARING // 16 and run < short and terms >= 4 * _SHORT * run
+
+
+@of_sizes
+def _has_short_rows(size: int, rows: int, columns: int) -> bool:
+    return size >= _WORTH_SHARING // 16 and columns < _SHORT and rows >= 16 * _SHORT
 
 
 def _across_cores(kernel: Kernel, most: int) -> list[Kernel]:
-    loop = next((loop for loop in kernel.reduced_loops if kernel.extents[loop] >= max(2, most // 2)), None)
-    if loop is None:
-        return _two_stages(kernel, kernel.reduced_loops[0], kernel.extents[kernel.reduced_loops[0]], inner=False)
-    extent = kernel.extents[loop]
-    parts = next((parts for parts in range(most, most // 2 - 1, -2) if extent % parts == 0), min(most, extent))
-    return _two_stages(kernel, loop, parts, inner=False)
+    loops = kernel.reduced_loops
+    number, parts = _division(most, *(kernel.extents[loop] for loop in loops))
+    return _two_stages(kernel, loops[number], parts, inner=False)
+
+
+@of_sizes
+def _division(most: int, *extents: int) -> tuple[int, int]:
+    """Which of the reduced loops to cut, and into how many parts: if possible, equal ones."""
+    number = next((number for number, extent in enumerate(extents) if extent >= max(2, most // 2)), None)
+    if number is None:
+        return 0, extents[0]
+    even = (parts for parts in range(most, most // 2 - 1, -2) if extents[number] % parts == 0)
+    return number, next(even, min(most, extents[number]))
 
 
 def _two_stages(kernel: Kernel, loop: int, parts: int, *, inner: bool) -> list[Kernel]:
@@ -70,9 +105,9 @@ def _two_stages(kernel: Kernel, loop: int, parts: int, *, inner: bool) -> list[K
     # The second stage has the kept loops, and one loop over the parts and the leftover terms' result.
     place = sum(other < loop for other in kept) if inner else 0
     extents = [kernel.extents[other] for other in kept]
-    extents.insert(place, parts + bool(rest))
-    partials = Buffer(prod(extents), dtype)
-    strides = list(dense_strides(tuple(extents)))
+    extents.insert(place, parts + smaller(rest, 1))
+    room = (*extents[:place], parts + assumed(smaller(rest, 1), 1), *extents[place + 1 :])
+    partials, strides = Buffer(prod(room), dtype), list(dense_strides(room))
     between_parts = strides[place]
     by_loop = dict(zip(kept, strides[:place] + strides[place + 1 :]))
 
@@ -95,7 +130,10 @@ def _two_stages(kernel: Kernel, loop: int, parts: int, *, inner: bool) -> list[K
             stage.code[-1], stage.tiled = Instruction("convert", dtype, total.arguments), False
         return in_stages(stage) if inner else [stage]
 
-    stages = first_stage(parts, each, 0, 0) + (first_stage(1, rest, parts * each, parts) if rest else [])
+    stages = first_stage(parts, each, 0, 0)
+    if assumed(rest, 1):  # where it varies and is 0, it has a term all the same, whose result nothing reads
+        leftover = first_stage(1, count := larger(rest, 1), kernel.extents[loop] - count, parts)
+        stages += [replace(stage, idle=count - rest) for stage in leftover]
     code = [
         Instruction("load", dtype, (), Access(partials, 0, tuple(strides))),
         Instruction("reduce", total.dtype, (0,), total.detail),

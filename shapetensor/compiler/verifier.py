@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from ..dtypes import COMPLEXES
 from ..graph.verifier import VERIFYING, require
+from ..shapes.varying import typical
 from .ir import Access, Buffer, Kernel, Role, Step, sources, span
 
 
@@ -36,8 +37,10 @@ def _is_inside(access: Access, kernel: Kernel) -> bool:
     buffer = access.buffer
     if buffer is None or access.indirect or not kernel.size or buffer.role in (Role.INPUT, Role.CONSTANT, Role.SHARED):
         return True  # its address is computed as it runs, or its buffer may have any strides
-    before, length = span(kernel.extents, access.strides)
-    return 0 <= access.offset - before <= buffer.size * (2 if buffer.dtype in COMPLEXES else 1) - length
+    before, length = span(tuple(map(typical, kernel.extents)), tuple(map(typical, access.strides)))
+    return (
+        0 <= typical(access.offset) - before <= typical(buffer.size) * (2 if buffer.dtype in COMPLEXES else 1) - length
+    )
 
 
 def verify_arena(steps: Sequence[Step], arena_bytes: int) -> None:
@@ -49,6 +52,6 @@ def verify_arena(steps: Sequence[Step], arena_bytes: int) -> None:
     alive: set[Buffer] = set()
     for number, buffers in enumerate(used):
         alive = {one for one in alive | buffers if one.role is Role.TEMPORARY and not one.alias and last[one] >= number}
-        bounds = sorted((one.address, one.address + one.bytes) for one in alive if one.size)
-        for (_, end), (start, _) in pairwise([*bounds, (arena_bytes, 0)]):
+        bounds = sorted((typical(one.address), typical(one.address) + typical(one.bytes)) for one in alive if one.size)
+        for (_, end), (start, _) in pairwise([*bounds, (typical(arena_bytes), 0)]):
             require(end <= start, steps[number], "temporaries that are in use lie apart, inside the arena")

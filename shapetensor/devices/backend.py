@@ -30,6 +30,10 @@ class Program(Protocol):
     def run(self) -> Callable[..., Sequence[Any]]:
         """From the inputs' arrays to new ones for the outputs. If it raises, no state has changed."""
 
+    @property
+    def at(self) -> Callable[[tuple[int, ...]], Callable[..., Sequence[Any]] | None]:
+        """In place of `run`, if the graph has an example: from its axes' sizes to a `run`, if the program holds."""
+
     def describe(self) -> str:
         """The fused program, for people to read."""
 

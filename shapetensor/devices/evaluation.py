@@ -1,6 +1,7 @@
 """Computing graphs outside `jit`, with one compiled program for each structure."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -67,6 +68,6 @@ def compiled(graph: Graph) -> Program:
     """A graph whose arguments are placeholders, compiled for the device that it computes on."""
     nodes = (*graph.roots, *graph.arguments, *graph.nodes())
     backend = next((node.backend for node in nodes if node.backend is not None), CPU)
-    with RUNNING:
+    with RUNNING, graph.example.generically() if graph.example else nullcontext():
         program: Program = observed("compilation", lambda: backend.compile(verified(streamlined(graph))), graph)
     return program

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..primitives.observers import following
 from ..primitives.primitive import Kind, pick
 from ..primitives.values import Node, Sizes, Value, hold, placeholder
+from ..shapes.varying import Example
 
 _NEW = itemgetter(1)
 
@@ -65,7 +66,8 @@ class Graph:
 
     `states` are further inputs, which a compiled program keeps between runs, and `updates` pairs some of them with
     the values that replace them. `effects` are run although nothing uses them, for the errors that they raise.
-    With `specialize`, sizes and constants are compiled in; without it one compilation serves many.
+    With `specialize`, sizes and constants are compiled in; without it one compilation serves many. Sizes that vary
+    from call to call are those of its `example`.
     """
 
     inputs: Sequence[Node]
@@ -75,6 +77,7 @@ class Graph:
     effects: Sequence[Node] = ()
     specialize: bool = True
     tape: Tape | None = None
+    example: Example | None = None
 
     @property
     def arguments(self) -> list[Node]:

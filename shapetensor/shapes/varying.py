@@ -12,7 +12,8 @@ from __future__ import annotations
 import math
 import operator
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from numbers import Real
@@ -25,9 +26,11 @@ if TYPE_CHECKING:
 else:
     _Integer = object  # native code would read an int's value unseen
 
+Number = TypeVar("Number", int, float)
 F = TypeVar("F", bound=Callable[..., Any])
 Evaluator: TypeAlias = Callable[[Sequence[int]], list[Any] | None]
 
+_EQUALITIES = (operator.eq, operator.ne)
 _POLYNOMIAL = (operator.add, operator.sub, operator.mul, operator.floordiv)
 
 
@@ -63,6 +66,7 @@ class Example:
         self.conditions: dict[Formula, traceback.StackSummary | None] = {}
         self._known: dict[Hashable, Any] = {}
         self._explains = explains
+        self._is_generic = self._relates = False
         self.axes: list[int] = [Formula(self, None, (), size).size for size in sizes]
 
     def apply(self, operation: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
@@ -93,6 +97,27 @@ class Example:
         if formula not in self.conditions:
             self.conditions[formula] = traceback.extract_stack() if self._explains else None
         return formula.value
+
+    @contextmanager
+    def generically(self) -> Iterator[None]:
+        """For code in which finding two sizes equal only opens a short cut, as in the compiler.
+
+        Different formulas are then unequal on no condition, so that a chance agreement needs no program of its own.
+        0 and 1 stay special. If the code so far found two formulas equal, what agrees in the example is still equal.
+        """
+        self._relates = any(
+            one.value == (one.operation is operator.eq) if one.operation in _EQUALITIES else type(one.value) is int
+            for one in self.conditions
+        )
+        self._is_generic = True
+        try:
+            yield
+        finally:
+            self._is_generic = False
+
+    def passes_over(self, agrees: bool) -> bool:
+        """Whether two sizes are taken to be unequal, of which this says whether they agree in the example."""
+        return self._is_generic and not (agrees and self._relates)
 
     def evaluator(self, wanted: Iterable[Any], conditions: Iterable[Formula] | None = None) -> Evaluator:
         """From other sizes of the axes to those of `wanted`; or to None, if they break one of the conditions so far."""
@@ -164,6 +189,11 @@ def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     return method, reflected
 
 
+def _is_size(one: Any) -> bool:
+    """Whether it is a polynomial, or an int above 1. What a function of sizes gives may stand for a choice."""
+    return one.operation in (None, *_POLYNOMIAL) if type(one) is Formula else one > 1
+
+
 def _comparison(operation: Callable[[Any, Any], bool]) -> Any:
     def method(self: Varying, other: Any) -> Any:
         if (other := _operand(other)) is None:
@@ -171,6 +201,9 @@ def _comparison(operation: Callable[[Any, Any], bool]) -> Any:
         own = self.formula
         if other is own:
             return operation(own.value, own.value)
+        is_chance = operation in _EQUALITIES and _is_size(own) and _is_size(other)
+        if is_chance and own.example.passes_over(own.value == getattr(other, "value", other)):
+            return operation is operator.ne
         return own.example.require(own.example.apply(operation, (own, other)))
 
     return method
@@ -255,9 +288,14 @@ class Varying(_Integer):
             return type(self.formula.value), (self.formula.example.require(self.formula),)
 
 
-def typical(size: int) -> int:
+def typical(size: Number) -> Number:
     """A size in the example, on no condition: for a choice that changes the speed and never a bit of the result."""
     return size.formula.value if isinstance(size, Varying) else size
+
+
+def assumed(size: int, usual: int) -> int:
+    """As `typical`, but a size that varies counts as `usual`, so that the choice does not depend on the example."""
+    return usual if isinstance(size, Varying) else size
 
 
 def varies(*sizes: object) -> bool:
@@ -266,6 +304,28 @@ def varies(*sizes: object) -> bool:
         if type(size) is not int and isinstance(size, Varying):
             return True
     return False
+
+
+def divides(divisor: int, number: int) -> bool:
+    """`number % divisor == 0`. Code that works `generically` does not learn where that is so by chance."""
+    rest = number % divisor
+    if isinstance(rest, Varying) and rest.formula.example.passes_over(not rest.formula.value):
+        return False
+    return rest == 0
+
+
+def with_numbers(item: Any, number_of: Callable[[Varying], Any]) -> Any:
+    """A copy of nested tuples, lists, dicts and ranges, with what `number_of` gives in place of each varying size."""
+    if isinstance(item, Varying):
+        return number_of(item)
+    if isinstance(item, VaryingRange):
+        return range(*with_numbers((item.start, item.stop, item.step), number_of))
+    if isinstance(item, dict):
+        return {key: with_numbers(one, number_of) for key, one in item.items()}
+    if isinstance(item, (tuple, list)):
+        parts = [with_numbers(one, number_of) for one in item]
+        return tuple.__new__(type(item), parts) if isinstance(item, tuple) else parts
+    return item
 
 
 def of_sizes(function: F) -> F:

@@ -11,6 +11,7 @@ from ...compiler.memory import Work, plan_arena
 from ...compiler.plan import plan
 from ...compiler.verifier import verify_steps
 from ...graph.graph import Graph
+from ...shapes.varying import Varying, larger
 from ..backend import RUNNING, Program
 from .kept_plans import kept
 from .kernels.control import emit_loop, is_tiny
@@ -45,7 +46,7 @@ class CpuBackend:
             if collects:
                 gc.enable()
         with RUNNING:
-            return CpuProgram(*lowered, target)
+            return CpuProgram(*lowered, target, graph.example)
 
 
 CPU = CpuBackend()
@@ -127,8 +128,8 @@ class _Passes:
             return self.emitted[step].scratch_bytes
         elif isinstance(step, Loop):
             own = emit_loop(step, self.bodies, self._target, attends=not in_band)
-            called = [word for word in own.routine.words if not isinstance(word, (int, Routine))]
-            needs = max([own.scratch_bytes, *(self.emit(one, self._in_loops, threads) for one in called)])
+            called = [word for word in own.routine.words if not isinstance(word, (int, Varying, Routine))]
+            needs = larger(0, own.scratch_bytes, *(self.emit(one, self._in_loops, threads) for one in called))
             self.emitted[step] = replace(own, scratch_bytes=needs)
         return 0
 

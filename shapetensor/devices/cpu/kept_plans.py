@@ -23,7 +23,7 @@ _eager_plans = count()
 
 def kept(lower: Callable[..., Lowered], graph: Graph, *settings: object) -> Lowered:
     """`lower(graph, *settings)`, or an equal result that refers to this graph's primitives and constants."""
-    if (place := cache.folder()) is None or follows_kernels():
+    if (place := cache.folder()) is None or follows_kernels() or graph.example:
         return lower(graph, *settings)
     outline = _Outline()
     try:

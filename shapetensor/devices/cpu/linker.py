@@ -10,6 +10,7 @@ from ...compiler.ir import Buffer, Call, Kernel, Loop
 from ...compiler.memory import ALIGNMENT, Work
 from ...primitives.elementwise import real_dtype
 from ...primitives.values import Array
+from ...shapes.varying import Varying, assumed, varies
 from ..llvm.loop_shapes import ceiling
 from ..table import ARENA, Slots
 from .kernels.control import Pause
@@ -19,6 +20,7 @@ from .runner import Place, callback
 from .runtime.dispatcher import dispatcher, routines as dispatcher_routines
 from .runtime.native import compile_routines
 from .runtime.threads import POOL
+from .sizing import Sizing
 from .stopwatch import Stopwatch
 from .target import Target, host
 
@@ -26,14 +28,18 @@ from .target import Target, host
 class Linker:
     """Owns all that its words point to."""
 
-    def __init__(self, slots: Slots, emitted: Mapping[Kernel | Loop, Emitted], target: Target) -> None:
+    def __init__(
+        self, slots: Slots, emitted: Mapping[Kernel | Loop, Emitted], target: Target, *, has_sizes: bool
+    ) -> None:
         self.table = (ctypes.c_int64 * slots.words)()
         self.callbacks: list[Callable[[int], None]] = []
         self._stopwatch: Stopwatch | None = None
         self._slots = slots
         self._emitted = emitted
         self._words: list[Array] = []
-        POOL.reserve(max((one.scratch_bytes for one in emitted.values()), default=0))
+        self._has_sizes, self.sizing = has_sizes, Sizing(self.table)
+        for scratch_bytes in {one.scratch_bytes for one in emitted.values()}:
+            self._reserve(scratch_bytes)
         routines = [routine for one in emitted.values() for routine in _with_callees(one.routine)]
         if target == host() and not dispatcher.cache_info().currsize:  # so that the cores share that work too
             routines += dispatcher_routines(target)
@@ -58,14 +64,19 @@ class Linker:
     def _entry(self, step: Work, place: Place) -> tuple[int, int]:
         """The addresses of the routine that runs all of a step, and of its arguments."""
         if isinstance(step, (Call, Pause)):
-            self.callbacks.append(callback(step, place, self.table))
+            self.callbacks.append(
+                self.sizing.callback(step, place) if self._has_sizes else callback(step, place, self.table)
+            )
             return dispatcher().python, self._kept([POOL.shared.ctypes.data, id(self.callbacks[-1])])
         if isinstance(step, Band):
             entry, chunks = (dispatcher().band, self._band_arguments(step, place)), step.cut.tasks
         else:
             assert isinstance(step, (Kernel, Loop))
             entry, chunks = self._linked(step, place), self._emitted[step].chunks
-        return entry if chunks == 1 else (dispatcher().share, self._kept([POOL.shared.ctypes.data, *entry, chunks]))
+            chunks *= 1 - step.idle if isinstance(step, Kernel) else 1
+        if assumed(chunks, 0) == 1:
+            return entry
+        return dispatcher().share, self._kept([POOL.shared.ctypes.data, *entry, chunks])
 
     def _linked(self, step: Kernel | Loop, place: Place) -> tuple[int, int]:
         """The addresses of a step's own code and of its arguments."""
@@ -78,8 +89,10 @@ class Linker:
 
     def _word(self, word: int | Routine | Work) -> int:
         """A step that a loop calls has a table of its own buffers."""
-        if isinstance(word, (int, Routine)):
-            return word if isinstance(word, int) else self._code[word.text].address
+        if isinstance(word, (int, Varying)):
+            return word
+        if isinstance(word, Routine):
+            return self._code[word.text].address
         slots = {buffer: slot for slot, buffer in enumerate(buffers_of(word), ARENA)}
         return self._kept(self._entry(word, lambda buffer: (slots[buffer.alias or buffer], 0)))
 
@@ -87,7 +100,7 @@ class Linker:
         slots = {window: slot for slot, window in enumerate(band.windows, 1)}
         table = ceiling(max(self._emitted[kernel].scratch_bytes for kernel in band.kernels), ALIGNMENT) * ALIGNMENT
         private = table + ceiling(8 * (len(slots) + 1), ALIGNMENT) * ALIGNMENT
-        POOL.reserve(private + band.private_bytes)
+        self._reserve(private + band.private_bytes)
         sources, columns = [], []
         for buffer, shift in band.windows.values():
             slot, offset = place(buffer)
@@ -100,8 +113,13 @@ class Linker:
         ]
         return self._kept([*words, *self._sequence(band, band.members, entries)])
 
+    def _reserve(self, scratch_bytes: int) -> None:
+        (self.sizing if varies(scratch_bytes) else POOL).reserve(scratch_bytes)
+
     def _kept(self, words: ArrayLike) -> int:
         """The address of a copy of these words, which lasts as long as the program."""
+        if self._has_sizes and isinstance(words, list) and varies(*words):
+            return self.sizing.words(words).ctypes.data
         self._words.append(np.array(words, np.int64, order="C"))
         return self._words[-1].ctypes.data
 

@@ -7,12 +7,14 @@ from typing import Any
 from ...compiler.ir import Buffer, Kernel, Loop, Plan, Step
 from ...compiler.listing import describe
 from ...primitives.values import Array
+from ...shapes.varying import Example, assumed
 from ..table import Slots
 from .kernels.frame import Emitted
 from .linker import Linker
 from .passes.bands import Band
 from .runner import runner
 from .runtime.dispatcher import dispatcher
+from .sizing import Run
 from .steady_results import SteadyResults
 from .stopwatch import Stopwatch
 from .target import Target
@@ -28,13 +30,17 @@ class CpuProgram:
         emitted: Mapping[Kernel | Loop, Emitted],
         bands: Sequence[Band],
         target: Target,
+        example: Example | None,
     ) -> None:
-        self.plan, self._bands = plan, bands
-        self._linker = linker = Linker(Slots(plan), emitted, target)
+        self.plan, self._bands, self._example = plan, bands, example
+        self._linker = linker = Linker(Slots(plan), emitted, target, has_sizes=example is not None)
         for buffer in plan.constants:
             linker.point(buffer, buffer.array)
         self._states: Sequence[Any] = ()
-        self._steps, self._is_parallel = steps, bool(bands) or any(one.chunks > 1 for one in emitted.values())
+        self._steps, self._is_parallel = (
+            steps,
+            bool(bands) or any(assumed(one.chunks, 2) > 1 for one in emitted.values()),
+        )
         self.link(None)
         self._steady = None
         if plan.steady:
@@ -44,9 +50,17 @@ class CpuProgram:
                 self.bind(())
 
     def link(self, stopwatch: Stopwatch | None) -> None:
-        """Set `run`, which with a stopwatch reads the clock after each step."""
-        words = self._linker.program(self._steps, stopwatch)
-        self.run = runner(self.plan, self._linker.table, words, self._is_parallel, bool(self._linker.callbacks))
+        """Set `run`, or `at` where sizes vary. With a stopwatch it reads the clock after each step."""
+        linker, is_parallel = self._linker, self._is_parallel
+        words = linker.program(self._steps, stopwatch)
+
+        def run_of(plan: Plan) -> Run:
+            return runner(plan, linker.table, words, is_parallel, bool(linker.callbacks))
+
+        if self._example:
+            self.at = linker.sizing.finish(self._example, self.plan, run_of)
+        else:
+            self.run = run_of(self.plan)
 
     @property
     def remembers(self) -> bool:

@@ -106,6 +106,9 @@ class PlacedProgram:
         self._states: Sequence[Any] = ()
         self._foreign_states: Sequence[Any] = ()
 
+    def at(self, sizes: tuple[int, ...]) -> None:
+        """It holds only for the sizes that it was made for."""
+
     def describe(self) -> str:
         return (f"on the host: {self._host.describe()}\n" if self._host else "") + self._gpu.describe()
 

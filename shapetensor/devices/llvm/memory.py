@@ -80,10 +80,10 @@ def load_where(mask: Register, pointer: Register, dtype: NumpyDtype) -> Register
     return code.call(name, dtype, mask.lanes, pointer, alignment, mask, zeros)
 
 
-def copy(target: Register, source: Register, size: int) -> None:
+def copy(target: Register, source: Register, size: Integer) -> None:
     """Copy so many bytes."""
     code = target.code
-    code.call("llvm.memcpy.p0.p0.i64", None, 1, target, source, code.constant(size), code.constant(False, BOOL))
+    code.call("llvm.memcpy.p0.p0.i64", None, 1, target, source, code.integer(size), code.constant(False, BOOL))
 
 
 def stream(pointer: Register, value: Register) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 
+from ....shapes.varying import of_sizes
 from ...llvm.code import I64, Integer
 from ...llvm.loop_shapes import ceiling, unravel
 from .frame import CpuFrame
@@ -12,6 +13,7 @@ _CHUNK_CYCLES = 5000  # less than this is not worth handing to another core
 _CHUNKS_PER_THREAD = 8  # enough for threads that run at different speeds to finish together
 
 
+@of_sizes
 def chunk_count(cycles: float, threads: int) -> int:
     """Into how many chunks work of this length is best cut."""
     wanted = min(int(cycles / _CHUNK_CYCLES), _CHUNKS_PER_THREAD * threads)

@@ -6,10 +6,11 @@ from math import prod
 
 from ....compiler.costs import total_cost
 from ....compiler.ir import Kernel
-from ....compiler.loops import has_long_columns
+from ....compiler.loops import RUN, has_long_columns
 from ....compiler.rows import plan_row
 from ....dtypes import FLOATS
 from ....primitives.values import NumpyDtype
+from ....shapes.varying import larger, smaller
 from ...llvm import memory
 from ...llvm.code import BOOL, F64, Integer, Register, Variable
 from ...llvm.conversions import convert, in_registers
@@ -24,7 +25,6 @@ from .streams import LIGHT, distant_loads, native_width
 _WIDEST_BLOCK = 2048  # columns, whose totals then stay in the nearest cache
 _NARROWEST_BLOCK = 256
 _TOTALS_BYTES = 8 * _WIDEST_BLOCK
-_ROWS = 8  # that are read side by side, and folded in registers
 
 
 def folds_rows(kernel: Kernel) -> bool:
@@ -40,13 +40,13 @@ def emit_columns(kernel: Kernel, frame: CpuFrame, threads: int) -> Emitted:
     native, lines = native_width(kernel, frame), [extents[loop] for loop in outer]
     width = native * (4 if cost <= LIGHT else 1)
     wanted = chunk_count(kernel.size * (cost + 2) / 2 / native, threads)
-    block = ceiling(extents[along], ceiling(min(wanted, threads), prod(lines)))
-    block = ceiling(min(max(block, _NARROWEST_BLOCK), _WIDEST_BLOCK), width) * width
+    block = ceiling(extents[along], ceiling(smaller(wanted, threads), prod(lines)))
+    block = ceiling(smaller(larger(block, _NARROWEST_BLOCK), _WIDEST_BLOCK), width) * width
     units = Units(lines, [ceiling(extents[along], block)], wanted)
 
     scope, down = Scope(frame, kernel), kernel.reduced_loops[-1]
     for at in distant_loads(kernel):  # what is asked for ahead is the same place in the next rows
-        scope.ahead[at] = frame.size(_ROWS * kernel.code[at].detail.strides[down] * kernel.code[at].dtype.itemsize)
+        scope.ahead[at] = frame.size(RUN * kernel.code[at].detail.strides[down] * kernel.code[at].dtype.itemsize)
     scope.hoist(range(len(kernel.code)))
     with units.of_this_chunk(frame) as (*positions, number):
         for loop, position in zip(outer, positions):
@@ -82,8 +82,8 @@ class _Totals:
         with ExitStack() as loops:
             for loop in slow:
                 scope = scope.inside(loop, loops.enter_context(code.loop(0, size(extents[loop]))))
-            top = loops.enter_context(code.loop(0, size(extents[down]), _ROWS))
-            bottom = code.minimum(top + _ROWS, size(extents[down]))
+            top = loops.enter_context(code.loop(0, size(extents[down]), RUN))
+            bottom = code.minimum(top + RUN, size(extents[down]))
             for inner, places in self._each_vector(scope):
                 partial = self._folded(inner, down, top, bottom)
                 for at, place in places.items():

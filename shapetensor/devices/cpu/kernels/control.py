@@ -5,7 +5,7 @@ registers. It calls the other steps, through a table that points to their buffer
 """
 
 from collections.abc import Mapping, Sequence
-from math import prod
+from math import ceil, prod
 
 from ....compiler.costs import cost_of, total_cost
 from ....compiler.ir import Access, Buffer, Kernel, Loop, Role, Window
@@ -13,8 +13,9 @@ from ....compiler.loops import vector_loop
 from ....compiler.memory import ALIGNMENT, Work
 from ....compiler.rows import variations
 from ....primitives.elementwise import real_dtype
+from ....shapes.varying import assumed, larger, typical, varies
 from ...llvm import memory
-from ...llvm.code import BOOL, I64, POINTER, Integer, Register, Variable
+from ...llvm.code import BOOL, I64, POINTER, Integer, Register, Variable, dot
 from ...llvm.loop_shapes import power_of_two_from
 from ...table import ARENA, AXIS_SIZE, FAILED, WILD_INDEX
 from ..target import Target
@@ -50,6 +51,8 @@ def cycles_of(step: Work) -> float:
 
 def is_tiny(kernel: Kernel) -> bool:
     """Whether a kernel in a loop is best `unrolled`."""
+    if varies(kernel.size) and not any(kernel.reduced):  # only a sum could tell
+        return False
     is_short = not kernel.extents or kernel.extents[vector_loop(kernel)] < _SHORT
     repeats = [prod(n for loop, n in enumerate(kernel.extents) if bits >> loop & 1) for bits in variations(kernel)]
     cost = sum(cost_of(one.operation) * count for one, count in zip(kernel.code, repeats) if count > 1)
@@ -84,11 +87,11 @@ class _Frame(CpuFrame):
 
     def _address(self, buffer: Buffer, offset: Integer = 0) -> Register:
         base, start = self._places[buffer.alias or buffer]
-        return memory.advance(base, BOOL, offset * buffer.dtype.itemsize + start)
+        return memory.advance(base, BOOL, offset * buffer.dtype.itemsize + self.size(start))
 
     def pointer(self, access: Access) -> Register:
         assert access.buffer is not None
-        return memory.advance(self._address(access.buffer), real_dtype(access.buffer.dtype), access.offset)
+        return memory.advance(self._address(access.buffer), real_dtype(access.buffer.dtype), self.size(access.offset))
 
     def report_index(self, index: Register, size: Integer) -> None:
         super().report_index(index, size)
@@ -96,7 +99,7 @@ class _Frame(CpuFrame):
 
     def _variable(self, buffer: Buffer) -> Register | None:
         """Room on the stack for a small buffer, which LLVM turns into registers where it can."""
-        if buffer.bytes > _LARGEST_VARIABLE or len(self._variables) == _MOST_VARIABLES:
+        if varies(buffer.size) or buffer.bytes > _LARGEST_VARIABLE or len(self._variables) == _MOST_VARIABLES:
             return None
         self._variables.add(buffer)
         with self.code.at_entry():
@@ -118,7 +121,7 @@ class _Frame(CpuFrame):
             memory.copy(variable, self._address(loop.windows[own].buffer), own.bytes)
 
         counter = Variable(code.constant(0))
-        limit = self.passed(loop.rounds) if loop.rounds not in (None, 1) else loop.rounds
+        limit = None if loop.rounds is None else 1 if loop.is_single else self.passed(loop.rounds)
         with code.repeat() as leave:
             number = counter.get()
             if limit is not None:
@@ -132,8 +135,8 @@ class _Frame(CpuFrame):
                 self._step(step)
             counter.set(number + 1)
             if self._attends:
-                self._spent.set(self._spent.get() + int(sum(map(cycles_of, steps)) + 1))
-            if self._attends and loop.rounds != 1:
+                self._spent.set(self._spent.get() + self.size(ceil(sum(map(cycles_of, steps))) + 1))
+            if self._attends and not loop.is_single:
                 with code.when(self._spent.get() > _PATIENCE, rarely=True):
                     self._spent.set(code.constant(0))
                     self._call(Pause())
@@ -143,20 +146,20 @@ class _Frame(CpuFrame):
                 memory.copy(self._address(window.buffer), variables[own], own.bytes)
             elif own.role is Role.CARRY and window.other:
                 with code.when((counter.get() & 1).differs(0)):
-                    memory.copy(self._address(window.buffer), self._address(window.other), own.bytes)
+                    memory.copy(self._address(window.buffer), self._address(window.other), self.size(own.bytes))
 
     def _in_round(self, window: Window, number: Register) -> Register:
         if window.other:
             return (number & 1).equals(0).select(self._address(window.buffer), self._address(window.other))
-        if window.step < 0:  # it starts at the last row, and the code should not depend on how many there are
-            return self._address(window.buffer, number * window.step + self.passed(window.offset))
-        return self._address(window.buffer, number * window.step + window.offset if window.step else window.offset)
+        # Going back, it starts at the last row, and the code should not depend on how many there are.
+        start = self.passed(window.offset) if typical(window.step) < 0 else self.size(window.offset)
+        return self._address(window.buffer, dot([number], [self.size(window.step)]) + start)
 
     def _step(self, step: Work) -> None:
         if isinstance(step, Loop):
             self.write(step)
         elif isinstance(step, Kernel) and (step.unrolled or _is_inline(step)):
-            self.scratch_bytes = max(self.scratch_bytes, write_streaming(step, self, self._variables))
+            self.scratch_bytes = larger(self.scratch_bytes, write_streaming(step, self, self._variables))
         else:
             self._call(step)
 
@@ -172,4 +175,4 @@ class _Frame(CpuFrame):
 
 
 def _is_inline(kernel: Kernel) -> bool:
-    return 0 < kernel.size <= _MOST_INLINE and not kernel.tiled and not is_scan(kernel)
+    return 0 < assumed(kernel.size, 0) <= _MOST_INLINE and not kernel.tiled and not is_scan(kernel)

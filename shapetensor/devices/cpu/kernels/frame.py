@@ -15,6 +15,7 @@ from ....compiler.ir import Access, Buffer, Kernel
 from ....compiler.memory import Work
 from ....primitives.elementwise import real_dtype
 from ....primitives.values import NumpyDtype
+from ....shapes.varying import Varying, typical
 from ...llvm import memory
 from ...llvm.code import I64, POINTER, Code, Integer, Register
 from ...table import AXIS_SIZE, FAILED, WILD_INDEX
@@ -49,7 +50,7 @@ def anchors(kernel: Kernel) -> Anchors:
     for buffer, offset in starts:
         offsets.setdefault(buffer, []).append(offset)
     return {
-        (buffer, offset): min(offsets[buffer]) if len(offsets[buffer]) > _MOST_POINTERS else offset
+        (buffer, offset): min(offsets[buffer], key=typical) if len(offsets[buffer]) > _MOST_POINTERS else offset
         for buffer, offset in starts
     }
 
@@ -74,6 +75,7 @@ class CpuFrame:
         self._anchors = starts or {}
         self._pointers = pointers_of(self._anchors)
         self._loaded: dict[tuple[Buffer, int], Register] = {}
+        self._varying: dict[Varying, Register] = {}
         self._words: list[int | Routine | Work] = []
 
     def parameter(self, name: str, dtype: NumpyDtype = POINTER) -> Register:
@@ -93,9 +95,11 @@ class CpuFrame:
         return memory.advance(self._loaded[start], real_dtype(access.buffer.dtype), self.size(access.offset - start[1]))
 
     def size(self, number: int) -> Integer:
-        if self.specialize or abs(number) <= _ALWAYS_COMPILED_IN:
-            return number
-        return self.passed(number)
+        if isinstance(number, Varying):
+            if number not in self._varying:
+                self._varying[number] = self.passed(number)
+            return self._varying[number]
+        return number if self.specialize or abs(number) <= _ALWAYS_COMPILED_IN else self.passed(number)
 
     def passed(self, word: int | Routine | Work) -> Register:
         """A number, or the address of a routine or of a step's entry, that arrives at run time.

@@ -6,11 +6,12 @@ from ....compiler.contractions import operands_of
 from ....compiler.costs import total_cost
 from ....compiler.ir import Kernel
 from ....compiler.loops import footprint
+from ....shapes.varying import assumed, divides, larger, of_sizes, smaller, typical, varies
 from ...llvm.loop_shapes import ceiling
 from ..target import Target
 from .chunks import chunk_count
 from .frame import SCRATCH_HEADER
-from .tiles import choose_tile
+from .tiles import USUAL_ROWS, Tile, choose_tile
 
 _PACKED_BYTES = 256 << 10  # a quarter of a typical second-level cache, as are the unfinished sums
 _MOST_TERMS = 1024
@@ -32,7 +33,7 @@ def _joined_loops(kernel: Kernel) -> list[list[int]]:
 def is_cached(kernel: Kernel) -> bool:
     """Whether all of a product's vector operand fits a core's own cache."""
     _, vectors, total = operands_of(kernel)
-    return footprint(vectors, kernel.extents) * kernel.code[total].dtype.itemsize <= 2 * _PACKED_BYTES
+    return typical(footprint(vectors, kernel.extents)) * kernel.code[total].dtype.itemsize <= 2 * _PACKED_BYTES
 
 
 class Blocking:
@@ -54,30 +55,34 @@ class Blocking:
         self.first_sum, *inner_sums = core.reduced_loops
         columns = extents[self.along]
 
-        def cycles_per_row(loop: int) -> float:
-            return choose_tile(target, dtype, extents[loop], columns, specialize)[1] / extents[loop]
+        def tile_for(rows: int) -> tuple[Tile, float]:
+            """With its cycles for each row. Where the columns vary they are often few, so it is narrow."""
+            usual = assumed(rows, USUAL_ROWS), assumed(columns, 2 * target.vector_bytes // dtype.itemsize)
+            tile, cycles = choose_tile(target, dtype, *usual, specialize and not varies(rows))
+            return tile, cycles / usual[0] * (columns / usual[1])
 
         free = [loop for loop in outer if not vector_strides[loop]]
-        self.down = min(reversed(free), key=cycles_per_row, default=None)
+        self.down = min(reversed(free), key=lambda loop: typical(tile_for(extents[loop])[1]), default=None)
         self.rows = 1 if self.down is None else extents[self.down]
-        self.tile, cycles = tile, _ = choose_tile(target, dtype, self.rows, columns, specialize)
+        self.tile, cycles = tile, _ = tile_for(self.rows)
         self.tiles_down = ceiling(self.rows, tile.rows)
 
         self.inner = tuple(extents[loop] for loop in inner_sums)
         steps, per_step = extents[self.first_sum], prod(self.inner)
-        self.term_blocks = min(steps, ceiling(steps * per_step, _MOST_TERMS))
+        self.term_blocks = smaller(steps, ceiling(steps * per_step, _MOST_TERMS))
         self.steps = ceiling(steps, self.term_blocks)
         self.panel_size = self.steps * per_step * tile.columns
 
         self.repeats = [loop for loop in free if loop != self.down]
-        uses = self.tiles_down * prod(extents[loop] for loop in self.repeats)
+        uses = assumed(self.tiles_down * prod(extents[loop] for loop in self.repeats), USUAL_ROWS)
+        is_near = abs(assumed(vector_strides[-1], 1)) * dtype.itemsize <= NEAR_ROWS_BYTES
         self.packs = not (
             specialize
             and vector_strides[self.along] == 1
-            and (columns % tile.columns == 0 or target.vector_bytes == 64)  # which masks loads for free
-            and (uses <= 2 or abs(vector_strides[-1]) * dtype.itemsize <= NEAR_ROWS_BYTES or (resident and uses <= 8))
+            and (divides(tile.columns, columns) or target.vector_bytes == 64)  # which masks loads for free
+            and (uses <= 2 or is_near or (resident and uses <= 8))
         )
-        self.ragged = not self.packs and columns % tile.columns != 0
+        self.ragged = not self.packs and not divides(tile.columns, columns)
         if not self.packs:  # nothing is gained by reordering, so threads keep the rows that they have
             self.repeats = [loop for loop in self.repeats if not any(vector_strides[loop : self.along])]
         self.batches = [loop for loop in outer if loop != self.down and loop not in self.repeats]
@@ -85,9 +90,14 @@ class Blocking:
         self.tiles = self.tiles_down * repeats
 
         results = core.size // (steps * per_step)
-        cycles *= repeats * batches * steps * per_step
+        cycles *= self.rows * repeats * batches * steps * per_step
         cycles += results * (total_cost(core.code) + 2) / 2 / tile.lanes
-        self._cut(columns, batches, chunk_count(cycles, threads), threads)
+        wanted, self.panels = chunk_count(cycles, threads), ceiling(columns, tile.columns)
+        self.blocks, self.block, self.groups = _cut(
+            tile, columns, self.tiles, batches, self.panel_size, self.term_blocks, self.packs, wanted, threads
+        )
+        self.group, self.units = ceiling(self.tiles, self.groups), batches * self.blocks * self.groups
+        self.chunks = smaller(wanted, self.units)
         self._lay_out_scratch()
 
     def _lay_out_scratch(self) -> None:
@@ -95,26 +105,33 @@ class Blocking:
         tile, dtype = self.tile, self.dtype
         packed = self.block // tile.columns * self.panel_size + tile.lanes * tile.columns if self.packs else 0
         self.sums_start = SCRATCH_HEADER + packed * dtype.itemsize
-        self.tile_spacing = tile.rows * self.block if self.term_blocks > 1 else 0
-        sums = self.group * self.tile_spacing or tile.rows * self.block
+        self.tile_spacing = tile.rows * self.block * smaller(self.term_blocks - 1, 1)
+        sums = larger(self.group * self.tile_spacing, tile.rows * self.block)
         self.scratch_bytes = self.sums_start + sums * dtype.itemsize
 
-    def _cut(self, columns: int, batches: int, wanted: int, threads: int) -> None:
-        """Choose the units, for about `wanted` chunks."""
-        tile, itemsize = self.tile, self.dtype.itemsize
-        panels = ceiling(columns, tile.columns)
-        most_panels = max(1, _PACKED_BYTES // (self.panel_size * itemsize))
-        # Threads that share a block each pack it, so a wide result is cut by columns and a tall one by rows.
-        wide = self.packs and self.tiles * tile.rows < min(columns, 256)
-        blocks = max(ceiling(panels, most_panels), min(panels, ceiling(wanted, batches)) if wide else 1)
-        self.panels, self.blocks, self.block = panels, blocks, ceiling(panels, blocks) * tile.columns
-        groups = ceiling(wanted, batches * blocks)
-        if self.term_blocks > 1:  # a unit packs anew for each block of terms, and keeps all its sums meanwhile
-            groups = ceiling(min(wanted, threads), batches * blocks)
-            groups = max(groups, ceiling(self.tiles * tile.rows * self.block * itemsize, _PACKED_BYTES))
-        while wanted > 1 and batches * blocks * groups % threads and batches * blocks * groups < 16 * threads:
-            groups += 1  # so that no thread is left with a whole unit more
-        self.groups = min(groups, self.tiles)
-        self.group = ceiling(self.tiles, self.groups)
-        self.units = batches * blocks * self.groups
-        self.chunks = min(wanted, self.units)
+
+@of_sizes
+def _cut(
+    tile: Tile,
+    columns: int,
+    tiles: int,
+    batches: int,
+    panel_size: int,
+    term_blocks: int,
+    packs: bool,
+    wanted: int,
+    threads: int,
+) -> tuple[int, int, int]:
+    """For about `wanted` chunks: the blocks of columns, the width of the widest, and the groups of tiles in each."""
+    panels, itemsize = ceiling(columns, tile.columns), tile.dtype.itemsize
+    most_panels = max(1, _PACKED_BYTES // (panel_size * itemsize))
+    # Threads that share a block each pack it, so a wide result is cut by columns and a tall one by rows.
+    wide = packs and tiles * tile.rows < min(columns, 256)
+    blocks = max(ceiling(panels, most_panels), min(panels, ceiling(wanted, batches)) if wide else 1)
+    block, groups = ceiling(panels, blocks) * tile.columns, ceiling(wanted, batches * blocks)
+    if term_blocks > 1:  # a unit packs anew for each block of terms, and keeps all its sums meanwhile
+        groups = ceiling(min(wanted, threads), batches * blocks)
+        groups = max(groups, ceiling(tiles * tile.rows * block * itemsize, _PACKED_BYTES))
+    while wanted > 1 and batches * blocks * groups % threads and batches * blocks * groups < 16 * threads:
+        groups += 1  # so that no thread is left with a whole unit more
+    return blocks, block, min(groups, tiles)

@@ -5,11 +5,13 @@ a time; each tile of rows is multiplied against it; and the kernel's other instr
 while they are still in the nearest cache.
 """
 
+from dataclasses import replace
 from math import gcd
 from typing import NamedTuple
 
 from ....compiler.costs import total_cost
 from ....compiler.ir import Access, Kernel
+from ....shapes.varying import assumed, larger, varies
 from ...llvm import memory
 from ...llvm.code import BOOL, I64, Integer, Register, dot
 from ...llvm.loop_shapes import unravel, vectors
@@ -17,7 +19,7 @@ from ...llvm.memory import SCALAR, Lanes
 from ...llvm.scope import Scope
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted
 from .product_blocks import Blocking
-from .tiles import multiplier, packer, panel_strides
+from .tiles import Tile, multiplier, packer, panel_strides
 
 _LONG_FORMULA = 20
 
@@ -70,12 +72,12 @@ class _Writer:
 
     def _number(self, number: int) -> Integer:
         """A size whose being small does not change the code."""
-        return number if self.frame.specialize else self.frame.passed(number)
+        return self.frame.size(number) if self.frame.specialize else self.frame.passed(number)
 
     def _share(self, part: Integer, parts: int, count: int) -> tuple[Integer, Integer]:
         """The start and stop of one of so many nearly equal parts."""
-        if parts == 1 and self.frame.specialize:
-            return 0, count
+        if assumed(parts, 0) == 1 and self.frame.specialize:
+            return 0, self._number(count)
         whole, divisor = self.code.integer(self._number(count)), self._number(parts)
         return whole * part // divisor, whole * (part + 1) // divisor
 
@@ -121,21 +123,33 @@ class _Writer:
             scope = self._inside(scope, loop, position)
         # The last tile moves up to end with the last row, and so repeats a few.
         first_row = down * tile.rows
-        top = code.minimum(first_row, self._number(cut.rows - tile.rows))
+        top = code.minimum(first_row, self._number(larger(cut.rows - tile.rows, 0)))
+        bottom = code.minimum(top + tile.rows, self._number(cut.rows)) if varies(cut.rows) else top + tile.rows
         corner = {**at, cut.first_sum: block.step} | ({} if cut.down is None else {cut.down: top})
         scalars = self._element(cut.scalars, corner)
         left = cut.scalars.strides[cut.first_sum :]
         right = panel_strides(tile, cut.inner) if cut.packs else cut.vectors.strides[cut.first_sum :]
         row_stride = 0 if cut.down is None else cut.scalars.strides[cut.down]
-        multiply = frame.link(
-            multiplier(frame.target, frame.specialize, tile, row_stride, cut.inner, left, right, cut.ragged)
-        )
-        with code.loop(0, block.columns, tile.columns) as column:
-            panel, place = self._panel(block.source, column), memory.advance(sums, self.dtype, column)
-            frame.call(multiply, scalars, panel, place, self.pitch, block.steps, block.step, block.columns - column)
+
+        def multiply(tile: Tile, scalars: Register, sums: Register) -> None:
+            routine = frame.link(
+                multiplier(frame.target, frame.specialize, tile, row_stride, cut.inner, left, right, cut.ragged)
+            )
+            with code.loop(0, block.columns, tile.columns) as column:
+                panel, place = self._panel(block.source, column), memory.advance(sums, self.dtype, column)
+                frame.call(routine, scalars, panel, place, self.pitch, block.steps, block.step, block.columns - column)
+
+        if varies(cut.rows):  # they may be fewer than a tile's
+            with code.when(code.integer(bottom) >= tile.rows):
+                multiply(tile, scalars, sums)
+            with code.when(code.integer(bottom) < tile.rows), code.loop(0, bottom) as row:
+                own = memory.advance(scalars, self.dtype, dot([row], [frame.size(row_stride)]))
+                multiply(replace(tile, rows=1), own, memory.advance(sums, self.dtype, row * self.pitch))
+        else:
+            multiply(tile, scalars, sums)
         with (
             code.when(code.integer(block.step + block.steps).equals(self.all_steps)),
-            code.loop(first_row, top + tile.rows) as row,
+            code.loop(first_row, bottom) as row,
         ):
             line = memory.advance(sums, self.dtype, (row - top) * self.pitch - block.first_column)
             self._finish(self._inside(scope, cut.down, row), line, block)
@@ -147,7 +161,9 @@ class _Writer:
         # A long formula waits on its own results, unless it works on several registers at once.
         width = self.tile.lanes
         if total_cost(self.kernel.code) > _LONG_FORMULA and self.frame.specialize:
-            width = max(width, gcd(4 * width, self.tile.columns, self.kernel.extents[cut.runs[cut.along][-1]]))
+            width = max(
+                width, gcd(4 * width, self.tile.columns, assumed(self.kernel.extents[cut.runs[cut.along][-1]], 1))
+            )
         for column, lanes in vectors(self.code, start, start + block.columns, self._extents([cut.along])[0], width):
             inner = self._inside(scope, cut.along, column, lanes)
             inner.values[cut.total] = memory.load(memory.advance(line, self.dtype, column), self.dtype, Lanes(width))

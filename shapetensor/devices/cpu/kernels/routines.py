@@ -49,7 +49,8 @@ def _structure(kernel: Kernel) -> tuple[Any, ...]:
 
     def anonymous(detail: Any) -> Any:
         if type(detail) is not Access:
-            return repr(detail)  # which tells 0.0 from -0.0, and finds NaN equal to itself
+            # Text tells 0.0 from -0.0, and finds NaN equal to itself.
+            return detail if type(detail) is tuple else repr(detail)
         if detail.buffer is None:
             return detail
         anchor = starts[detail.buffer, detail.offset]

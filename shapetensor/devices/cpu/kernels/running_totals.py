@@ -3,6 +3,7 @@
 from ....compiler.ir import Access, Call, Instruction, Kernel, Store
 from ....dtypes import COMPLEXES, FLOATS
 from ....primitives.scans import running_product, running_sum
+from ....shapes.varying import assumed
 from ...llvm import memory
 from ...llvm.code import F64, Integer, Variable, dot
 from ...llvm.conversions import convert
@@ -40,7 +41,7 @@ def emit_scan(kernel: Kernel, frame: CpuFrame, threads: int) -> Emitted:
     (along,), carried = kernel.reduced_loops, F64 if dtype in FLOATS else dtype
     across = next((loop for loop in kernel.kept_loops if read.strides[loop] == 1 and extents[loop] > 1), None)
     others = [loop for loop in kernel.kept_loops if loop != across]
-    width = 1 if across is None else min(_WIDEST, power_of_two_from(extents[across]))
+    width = 1 if across is None else min(_WIDEST, power_of_two_from(assumed(extents[across], _WIDEST)))
     blocks = 1 if across is None else ceiling(extents[across], width)
     wanted = chunk_count(_CYCLES * kernel.size / min(width, 4), threads)
     units = Units([*(extents[loop] for loop in others), blocks], (), wanted)

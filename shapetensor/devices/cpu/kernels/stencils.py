@@ -6,6 +6,7 @@ from math import prod
 
 from ....compiler.costs import total_cost
 from ....compiler.ir import Access, Kernel
+from ....shapes.varying import assumed, divides, typical, varies
 from ...llvm import memory
 from ...llvm.code import BOOL, Integer, Register, Variable, dot
 from ...llvm.conversions import convert
@@ -49,11 +50,15 @@ class _Writer:
         free = [loop for loop in self.outer if not self.factors.strides[loop]]
         if not free:
             return {}
-        down = min(free, key=lambda loop: (strides[loop] % max(strides[self.inner], 1) != 0, strides[loop]))
+        down = min(
+            free, key=lambda loop: (not divides(strides[self.inner] or 1, strides[loop]), typical(strides[loop]))
+        )
+        if varies(extents[down]):
+            return {down: 4 if extents[down] >= 4 else 1}
         if not self.frame.specialize and extents[down] > most:  # one height saves compilations
             return {down: min(most, 8)}
         count = ceiling(extents[down], ceiling(extents[down], most))
-        across = [loop for loop in free if loop != down and extents[loop] * count <= most][-1:]
+        across = [loop for loop in free if loop != down and assumed(extents[loop], most + 1) * count <= most][-1:]
         return {**{loop: extents[loop] for loop in across}, down: count}
 
     def write(self, threads: int) -> int:
@@ -110,7 +115,10 @@ class _Writer:
                     self._multiply(totals, at | {self.inner: tap}, self.taps, lanes)
                 if is_long:
                     put_away()
-            if rest:
+            if varies(rest):
+                with code.loop(even, size(kernel.extents[self.inner]), may_be_empty=True) as tap:
+                    self._multiply(totals, at | {self.inner: tap}, 1, lanes)
+            elif rest:
                 self._multiply(totals, at | {self.inner: even}, rest, lanes)
         put_away()
 
@@ -128,7 +136,7 @@ class _Writer:
         for tap, (cell, total) in product(range(taps), zip(self.cells, totals)):
             offset = tap * strides[self.inner] + sum(place * strides[loop] for loop, place in zip(self.block, cell))
             uses.setdefault(offset, []).append((total, weights[tap]))
-        for offset in sorted(uses):
+        for offset in sorted(uses, key=typical):
             vector = load(self.windows, windows, offset)
             for total, weight in uses[offset]:
                 total.set(fma(vector, weight, total.get()))

@@ -1,22 +1,26 @@
 """Kernels that walk memory once: element-wise work, reductions, and passes over a row that mix the two."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import product
 from math import prod
+from typing import TypeAlias
 
 from ....compiler.costs import cost_of, total_cost
 from ....compiler.ir import Buffer, Kernel, sources, span
-from ....compiler.loops import vector_loop
+from ....compiler.loops import RUN, sums_by_runs, vector_loop
 from ....compiler.rows import Pass, as_bits, plan_row
 from ....dtypes import FLOATS
 from ....primitives.reductions import SHORT_SUM
+from ....primitives.values import NumpyDtype
+from ....shapes.varying import assumed, divides, larger, smaller, typical, varies
 from ...llvm import memory
 from ...llvm.code import BOOL, F64, I64, Integer, Register, Variable, dot
 from ...llvm.conversions import convert, in_registers
 from ...llvm.loop_shapes import ceiling, power_of_two_from, unravel, vectors
 from ...llvm.operations import fold, fold_lanes, identity
 from ...llvm.scope import Scope
-from .chunks import chunk_count
+from .chunks import Units, chunk_count
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted
 
 LIGHT = 12  # a body this cheap waits on its accumulator, unless it works on several registers at once
@@ -26,6 +30,10 @@ _WORTH_KEEPING = 12  # a value that costs this much is kept for a later pass, no
 _BEYOND_CACHE = 8 << 20  # bytes
 _AHEAD = 8192  # bytes
 _LARGEST_KEPT_ROW = 1 << 18
+_USUAL_TRIPS = 8  # of a loop whose extent varies
+
+_Loop: TypeAlias = tuple[int, tuple[Integer, Integer], int]  # its number, its start and stop, and its width
+_Total: TypeAlias = tuple[Variable, NumpyDtype, int]  # with its dtype and its lanes
 
 
 def native_width(kernel: Kernel, frame: CpuFrame) -> int:
@@ -37,7 +45,7 @@ def native_width(kernel: Kernel, frame: CpuFrame) -> int:
 def distant_loads(kernel: Kernel) -> list[int]:
     """The loads that run along a buffer too large to be cached. The hardware alone fetches it too late."""
     loads = ((position, one.detail) for position, one in enumerate(kernel.code) if one.operation == "load")
-    return [at for at, access in loads if access.buffer.bytes >= _BEYOND_CACHE and access.strides[-1:] == (1,)]
+    return [at for at, access in loads if typical(access.buffer.bytes) >= _BEYOND_CACHE and access.strides[-1:] == (1,)]
 
 
 def _loops_apart(kernel: Kernel) -> int:
@@ -89,15 +97,15 @@ class _Writer:
     def _width(self, loop: int, cost: int) -> int:
         if loop != self.along:
             return 1
-        extent = self.kernel.extents[loop]
+        extent, wide = self.kernel.extents[loop], 4 * self.native
         contiguous = all(access.strides[loop] in (0, 1) and not access.indirect for access in self.kernel.accesses())
-        several = self.terms >= 8 and cost <= LIGHT and contiguous
-        if self.kernel.reduced[loop]:
-            several = several and extent >= 16 * self.native
+        several = cost <= LIGHT and contiguous
+        several = several and (extent >= 4 * wide if self.kernel.reduced[loop] else assumed(self.terms, 8) >= 8)
         # A long formula likewise waits on its own results. The longer code is worth compiling only for much work.
-        filled = extent % (4 * self.native) == 0 or extent >= 64 * self.native
-        long = contiguous and filled and cost in _LONG and (self.kernel.whole_size or self.kernel.size) >= _MUCH_WORK
-        return min(power_of_two_from(extent), self.native * (4 if several or long else 1))
+        filled = typical(extent) >= 16 * wide or divides(wide, extent)
+        work = assumed(self.kernel.whole_size, 0) or assumed(self.kernel.size, _MUCH_WORK)
+        long = contiguous and filled and cost in _LONG and work >= _MUCH_WORK
+        return min(power_of_two_from(assumed(extent, wide)), wide if several or long else self.native)
 
     def write(self, threads: int) -> int:
         """Write the kept loops of one chunk, and return the number of chunks."""
@@ -105,41 +113,64 @@ class _Writer:
         cost = total_cost(kernel.code) + len(kernel.stores)
         widths = [self._width(loop, cost) for loop in kept]
         trips = [ceiling(kernel.extents[loop], width) for loop, width in zip(kept, widths)]
-        lanes = 1 if self.along is None else min(kernel.extents[self.along], self.native)
+        lanes = 1 if self.along is None else smaller(kernel.extents[self.along], self.native)
         most = prod(trips[: _loops_apart(kernel)] if kernel.scatters else trips)
-        wanted = min(chunk_count(kernel.size * (cost + 2) / 2 / lanes, threads), most)
+        wanted = smaller(chunk_count(kernel.size * (cost + 2) / 2 / lanes, threads), most)
         ranges: list[tuple[Integer, Integer]] = [(0, self.extents[loop]) for loop in kept]
         scope, chunks, cut = self.root, 1, 0
-        if wanted > 1 or (kept and not frame.specialize):
-            # Each chunk takes one iteration of the loops before `cut`, and a run of those of that loop.
-            cut = next(depth for depth in range(len(kept)) if prod(trips[: depth + 1]) * 2 > wanted)
-            run = ceiling(trips[cut], max(1, wanted // prod(trips[:cut]))) * widths[cut]
-            runs = ceiling(kernel.extents[kept[cut]], run)
-            chunks = prod(trips[:cut]) * runs
-            counts = [*(self.extents[loop] for loop in kept[:cut]), frame.passed(runs)]
-            *positions, which = unravel(code, frame.parameter("chunk", I64), counts)
-            for loop, position in zip(kept, positions):
-                scope = scope.inside(loop, position)
-            start = which * (length := frame.passed(run))
-            ranges[cut] = (start, code.minimum(start + length, self.extents[kept[cut]]))
-        everything = range(len(kernel.code))
-        for inner in self._nest(scope, list(zip(kept, ranges, widths))[cut:], everything):
-            self._row(inner)
+        with ExitStack() as loops:
+            if kept and (not frame.specialize or assumed(wanted, threads) > 1):
+                # Each unit takes one iteration of the loops before `cut`, and a run of those of that loop.
+                counts, enough = [assumed(trip, _USUAL_TRIPS) for trip in trips], assumed(wanted, 16 * threads)
+                depths = range(0 if kernel.scatters else len(kept))
+                cut = next(
+                    (depth for depth in depths if prod(counts[: depth + 1]) * 2 > enough), max(depths, default=0)
+                )
+                run = ceiling(trips[cut], larger(1, wanted // prod(trips[:cut]))) * widths[cut]
+                runs = ceiling(kernel.extents[kept[cut]], run)
+                chunks = prod(trips[:cut]) * runs
+                unit: Integer = frame.parameter("chunk", I64)
+                if cut and varies(wanted):  # there may be far more units than chunks
+                    units = Units([], [chunks], wanted)
+                    chunks, [unit] = units.chunks, loops.enter_context(units.of_this_chunk(frame))
+                *positions, which = unravel(
+                    code, unit, [*(self.extents[loop] for loop in kept[:cut]), frame.passed(runs)]
+                )
+                for loop, position in zip(kept, positions):
+                    scope = scope.inside(loop, position)
+                start = which * (length := frame.passed(run))
+                ranges[cut] = (start, code.minimum(start + length, self.extents[kept[cut]]))
+            for inner in self._nest(scope, list(zip(kept, ranges, widths))[cut:], range(len(kernel.code))):
+                self._row(inner)
         return chunks
 
-    def _nest(
-        self, scope: Scope, loops: Sequence[tuple[int, tuple[Integer, Integer], int]], wanted: Sequence[int]
-    ) -> Iterator[Scope]:
+    def _nest(self, scope: Scope, loops: Sequence[_Loop], wanted: Sequence[int]) -> Iterator[Scope]:
         if not loops:
             yield scope
             return
         loop, (start, stop), width = loops[0]
         scope.hoist(wanted)
         walk = vectors(self.code, start, stop, self.extents[loop], width)
-        for position, lanes in (
-            product(range(self.kernel.extents[loop]), [memory.SCALAR]) if self.kernel.unrolled else walk
-        ):
+        is_straight = self.kernel.unrolled and isinstance(self.extents[loop], int)
+        for position, lanes in product(range(self.kernel.extents[loop]), [memory.SCALAR]) if is_straight else walk:
             yield from self._nest(scope.inside(loop, position, lanes), loops[1:], wanted)
+
+    def _in_runs(
+        self,
+        scope: Scope,
+        loops: Sequence[_Loop],
+        wanted: Sequence[int],
+        runs: Mapping[int, _Total],
+        totals: Mapping[int, _Total],
+    ) -> Iterator[Scope]:
+        """As `_nest`, but after every few terms the sums of that run go to their totals."""
+        *slow, (down, (_, rows), _) = loops
+        for outer in self._nest(scope, slow, wanted):
+            with self.code.loop(0, rows, RUN) as top:
+                yield from self._nest(outer, [(down, (top, self.code.minimum(top + RUN, rows)), 1)], wanted)
+                for at, (run, dtype, _) in runs.items():
+                    totals[at][0].set(totals[at][0].get() + convert(run.get(), F64))
+                    run.set(self.code.constant(identity("sum", dtype), dtype))
 
     def _row(self, scope: Scope) -> None:
         """One iteration of the kept loops: a pass over the reduced loops for each depth of reductions."""
@@ -154,7 +185,7 @@ class _Writer:
     def _carried(self, scope: Scope, wanted: list[list[int]]) -> list[set[int]]:
         """For each pass, the values that it leaves in scratch memory for later ones."""
         carried: list[set[int]] = [set() for _ in wanted]
-        if self.terms > _LARGEST_KEPT_ROW or self.along is None:
+        if self.along is None or len(wanted) < 2 or self.terms > _LARGEST_KEPT_ROW:
             return carried
         code, inside = self.kernel.code, self.reduced_bits
         first_pass: dict[int, int] = {}
@@ -202,16 +233,26 @@ class _Writer:
         across = self.along in self.reduced  # the lanes hold parts of one result, not separate results
         width = widths[-1] if across else scope.lanes.width
 
-        totals = {}
+        # A long formula's registers are folded one after the other, so that its width does not change a sum.
+        part = min(width, self.native) if across and cost > LIGHT else width
+
+        def start(at: int, dtype: NumpyDtype, lanes: int) -> _Total:
+            return Variable(code.constant(identity(kernel.code[at].detail, dtype), dtype).spread(lanes)), dtype, lanes
+
+        totals, runs, by_runs = {}, {}, not (across or kernel.unrolled) and sums_by_runs(kernel.extents, kernel.reduced)
         for at in folds:
-            _, dtype, (operand,), reduction = kernel.code[at]
-            dtype, lanes = in_registers(kernel.code[operand].dtype), width
-            if reduction == "sum" and dtype in FLOATS and self.terms > SHORT_SUM * (width if across else 1):
-                dtype, lanes = F64, min(width, self.native) if across and dtype != F64 else width
-            totals[at] = (Variable(code.constant(identity(reduction, dtype), dtype).spread(lanes)), dtype, lanes)
+            _, _, (operand,), reduction = kernel.code[at]
+            dtype, lanes = in_registers(kernel.code[operand].dtype), part
+            if reduction == "sum" and dtype in FLOATS:
+                filled = smaller(part, power_of_two_from(kernel.extents[-1])) if across else 1
+                if by_runs:
+                    dtype, runs[at] = F64, start(at, dtype, lanes)
+                elif dtype != F64 and self.terms > SHORT_SUM * filled:
+                    dtype, lanes = F64, min(part, self.native) if across else part
+            totals[at] = start(at, dtype, lanes)
 
         loops = [(loop, (0, self.extents[loop]), lanes) for loop, lanes in zip(self.reduced, widths)]
-        for inner in self._nest(scope, loops, wanted):
+        for inner in self._in_runs(scope, loops, wanted, runs, totals) if runs else self._nest(scope, loops, wanted):
             for at in sorted(finds):
                 inner.values[at] = memory.load(
                     self._kept_at(inner, at), in_registers(kernel.code[at].dtype), inner.lanes
@@ -221,11 +262,13 @@ class _Writer:
             for at in sorted(leaves):
                 memory.store(self._kept_at(inner, at), inner.values[at].dtype, inner.values[at], inner.lanes)
             inner.store(stores)
-            for at, (total, dtype, lanes) in totals.items():
+            for at, (total, dtype, lanes) in (totals | runs).items():
                 reduction, term = kernel.code[at].detail, inner.values[kernel.code[at].arguments[0]].spread(width)
                 if across and inner.lanes.used is not None:
                     term = inner.lanes.mask(code).select(term, identity(reduction, term.dtype))
-                total.set(fold(reduction, total.get(), convert(fold_lanes(reduction, term, lanes), dtype)))
+                for first in range(0, width, part):
+                    own = term if part == width else term.shuffle(range(first, first + part))
+                    total.set(fold(reduction, total.get(), convert(fold_lanes(reduction, own, lanes), dtype)))
         for at, (total, _, _) in totals.items():
             result = fold_lanes(kernel.code[at].detail, total.get()) if across else total.get()
             scope.values[at] = convert(result, kernel.code[at].dtype)

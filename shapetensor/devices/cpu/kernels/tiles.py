@@ -15,6 +15,9 @@ from ...llvm.transcendental import fma
 from ..target import Target
 from .frame import CpuFrame, Routine
 
+# What a product is taken to have where the number varies. All heights of a tile up to 8 divide it.
+USUAL_ROWS = 840
+
 
 @dataclass(frozen=True)
 class Tile:

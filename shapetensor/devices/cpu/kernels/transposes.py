@@ -2,6 +2,7 @@
 
 from ....compiler.costs import total_cost
 from ....compiler.ir import Access, Kernel
+from ....shapes.varying import assumed, varies
 from ...llvm import memory
 from ...llvm.code import BOOL
 from ...llvm.loop_shapes import ceiling, vectors
@@ -23,7 +24,12 @@ def crossing_loop(kernel: Kernel, load: Access) -> int | None:
     if dtype.itemsize < 4 or dtype.kind == "c" or load.indirect or 1 not in load.strides:
         return None
     down = load.strides.index(1)
-    return down if abs(load.strides[-1]) > WIDEST_SHUFFLED_STRIDE and kernel.extents[down] >= _SHORTEST else None
+    return (
+        down
+        if abs(assumed(load.strides[-1], _SIDE)) > WIDEST_SHUFFLED_STRIDE
+        and assumed(kernel.extents[down], _SIDE) >= _SHORTEST
+        else None
+    )
 
 
 def crossing_loads(kernel: Kernel) -> tuple[int, list[int]] | None:
@@ -34,7 +40,7 @@ def crossing_loads(kernel: Kernel) -> tuple[int, list[int]] | None:
     for position, one in enumerate(kernel.code):
         if one.operation == "load" and (down := crossing_loop(kernel, one.detail)) is not None:
             found.setdefault(down, []).append(position)
-    return next(iter(found.items()), None) if kernel.size >= _SIDE * _SIDE // 4 else None
+    return next(iter(found.items()), None) if varies(kernel.size) or kernel.size >= _SIDE * _SIDE // 4 else None
 
 
 def emit_transposing(kernel: Kernel, frame: CpuFrame, threads: int, down: int, loads: list[int]) -> Emitted:
@@ -42,7 +48,7 @@ def emit_transposing(kernel: Kernel, frame: CpuFrame, threads: int, down: int, l
     code, size, extents, along = frame.code, frame.size, kernel.extents, len(kernel.extents) - 1
     others = [loop for loop in range(along) if loop != down]
     width, register = native_width(kernel, frame), frame.target.vector_bytes
-    columns = min(_SIDE, ceiling(extents[along], register // 4) * register // 4)
+    columns = min(_SIDE, ceiling(assumed(extents[along], _SIDE), register // 4) * register // 4)
     blocks = [ceiling(extents[down], _SIDE), ceiling(extents[along], columns)]
     cycles = kernel.size * ((total_cost(kernel.code) + 2) / 2 / width + len(loads) / 2)
     units = Units([extents[loop] for loop in others], blocks, chunk_count(cycles, threads))

@@ -202,7 +202,7 @@ def in_bands(steps: Sequence[Step], threads: int, resident: Collection[Kernel]) 
         return True
 
     for step in steps:
-        movable = step if isinstance(step, Kernel) and not (step.may_raise or step.scatters or step.unrolled) else None
+        movable = step if isinstance(step, Kernel) and _may_join(step) else None
         if band.kernels:
             if movable and place(movable):
                 continue
@@ -211,6 +211,10 @@ def in_bands(steps: Sequence[Step], threads: int, resident: Collection[Kernel]) 
         if not (movable and _work(movable) >= _WORTH_STARTING and band.try_to_add(movable)):
             result.append(step)
     return [*result, *band.finished(users), *postponed.kernels]
+
+
+def _may_join(kernel: Kernel) -> bool:
+    return not (kernel.may_raise or kernel.scatters or kernel.unrolled or kernel.has_varying_sizes)
 
 
 def _work(kernel: Kernel) -> int:

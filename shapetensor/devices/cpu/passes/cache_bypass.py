@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from ....compiler.fusion import WHOLE_VECTORS
 from ....compiler.ir import Access, Buffer, Kernel, Role, Step
 from ....compiler.loops import vector_loop
+from ....shapes.varying import divides, typical
 from ...llvm.code import F32, F64
 from .bands import Band
 
@@ -33,7 +34,9 @@ def _mark(kernel: Kernel, whole: Kernel, read_soon: Collection[Buffer]) -> None:
 
 def _is_large_and_aligned(access: Access, along: int) -> bool:
     buffer, others = access.buffer, access.strides[:along] + access.strides[along + 1 :]
-    if buffer is None or buffer.bytes < _STREAMED_FROM or buffer.dtype not in (F32, F64):
+    if buffer is None or typical(buffer.bytes) < _STREAMED_FROM or buffer.dtype not in (F32, F64):
         return False
     ours = buffer.alias is None and buffer.role in (Role.TEMPORARY, Role.OUTPUT)  # so it starts on a cache line
-    return ours and access.strides[along] == 1 and all(step % WHOLE_VECTORS == 0 for step in (access.offset, *others))
+    return (
+        ours and access.strides[along] == 1 and all(divides(WHOLE_VECTORS, step) for step in (access.offset, *others))
+    )

@@ -39,6 +39,8 @@ class _Division(NamedTuple):
 def in_courses(loop: Loop, threads: int) -> list[Step | Band] | None:
     """What replaces a loop that can be sliced: copies of its first carries, and a band with a loop in it."""
     kernels = [step for step in loop.steps if isinstance(step, Kernel) and not step.may_raise and not step.scatters]
+    if any(kernel.has_varying_sizes for kernel in kernels):
+        return None
     if loop.flag or (loop.rounds or 0) < 2 or not kernels or len(kernels) < len(loop.steps):
         return None
     if any(one.role is Role.OUTPUT and not loop.windows[one].other for kernel in kernels for one in kernel.after):

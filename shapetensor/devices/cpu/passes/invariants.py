@@ -8,8 +8,9 @@ from math import prod
 from ....compiler.contractions import operands_of
 from ....compiler.ir import Access, Buffer, Kernel, Loop, Role, Step, Window, copying, dense_strides
 from ....compiler.loops import arranged, footprint
+from ....shapes.varying import assumed, divides, typical
 from ..kernels.product_blocks import NEAR_ROWS_BYTES
-from ..kernels.tiles import choose_tile
+from ..kernels.tiles import USUAL_ROWS, choose_tile
 from ..target import Target
 
 
@@ -45,7 +46,7 @@ def is_scattered(product: Kernel) -> bool:
     _, vectors, _ = operands_of(product)
     if (buffer := vectors.buffer) is None or footprint(vectors, product.extents) > buffer.size:
         return False
-    is_near = abs(vectors.strides[-1]) * buffer.dtype.itemsize <= NEAR_ROWS_BYTES
+    is_near = abs(typical(vectors.strides[-1])) * buffer.dtype.itemsize <= NEAR_ROWS_BYTES
     return not (is_near and vectors.strides[product.kept_loops[-1]] == 1)
 
 
@@ -54,9 +55,9 @@ def _in_panels(kernel: Kernel, target: Target) -> tuple[Kernel, list[int]]:
     scalars, vectors, total = operands_of(kernel)
     *outer, along = kernel.kept_loops
     columns, dtype = kernel.extents[along], kernel.code[total].dtype
-    heights = [kernel.extents[loop] for loop in outer if not vectors.strides[loop]] or [1]
+    heights = [assumed(kernel.extents[loop], USUAL_ROWS) for loop in outer if not vectors.strides[loop]] or [1]
     lanes = target.vector_bytes // dtype.itemsize
-    widths = [count * lanes for count in (4, 3, 6, 2, 5, 7) if columns % (count * lanes) == 0]
+    widths = [count * lanes for count in (4, 3, 6, 2, 5, 7) if divides(count * lanes, columns)]
     cycles = [min(choose_tile(target, dtype, rows, one, True)[1] / rows / one for rows in heights) for one in widths]
     # Programs for different numbers of rows share a copy if they agree, so only a clear gain changes the choice.
     width = next((one for one, own in zip(widths, cycles) if own <= 1.15 * min(cycles)), None)

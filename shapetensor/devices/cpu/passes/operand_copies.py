@@ -7,6 +7,7 @@ from math import prod
 from ....compiler.contractions import operands_of
 from ....compiler.ir import Access, Buffer, Instruction, Kernel, Step, copying, dense_strides
 from ....compiler.loops import arranged, footprint
+from ....shapes.varying import assumed, typical
 from ..kernels.transposes import crossing_loop
 
 _WORTH_COPYING = 1 << 14  # elements
@@ -33,19 +34,19 @@ def _loads(instruction: Instruction, access: Access) -> bool:
 def _leaping(kernel: Kernel) -> list[Access]:
     if kernel.tiled:
         scalars, vectors, _ = operands_of(kernel)
-        apart = scalars.strides[-1] * kernel.code[0].dtype.itemsize >= _FAR_ROWS_BYTES
-        reused = kernel.size >= 128 * footprint(scalars, kernel.extents) and scalars != vectors
-        found = [scalars] * (apart and reused and kernel.extents[-1] >= 256)
+        apart = typical(scalars.strides[-1]) * kernel.code[0].dtype.itemsize >= _FAR_ROWS_BYTES
+        reused = typical(kernel.size) >= 128 * typical(footprint(scalars, kernel.extents)) and scalars != vectors
+        found = [scalars] * (apart and reused and typical(kernel.extents[-1]) >= 256)
     else:
         # Fewer terms than this are folded with the lanes on another loop.
-        along_last = any(kernel.reduced) and kernel.extents[-1] >= 8
+        along_last = any(kernel.reduced) and assumed(kernel.extents[-1], 8) >= 8
         found = list(dict.fromkeys(kernel.loads())) * along_last
     return [
         access
         for access in found
         if crossing_loop(kernel, access) is not None
         and access.buffer is not None
-        and _WORTH_COPYING <= footprint(access, kernel.extents) <= access.buffer.size
+        and _WORTH_COPYING <= typical(footprint(access, kernel.extents)) <= typical(access.buffer.size)
     ]
 
 

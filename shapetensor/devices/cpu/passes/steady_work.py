@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ....compiler.contractions import operands_of
 from ....compiler.ir import Buffer, Kernel, Role, Step
 from ....compiler.loops import arranged, by_stride, footprint
+from ....shapes.varying import assumed, varies
 from ..kernels.product_blocks import is_cached
 from ..target import Target
 from .invariants import is_scattered, with_packed_operand
@@ -53,6 +54,8 @@ class _Steady:
     def take(self, kernel: Kernel) -> bool:
         """Set a kernel apart, if it is steady and its results are worth their memory."""
         reads, writes = set(kernel.reads()), set(kernel.writes())
+        if kernel.has_varying_sizes:
+            return False
         if not reads or not self._buffers.issuperset(reads) or kernel.may_raise or not _is_fixed(kernel):
             return False
         if any(one.role is not Role.TEMPORARY or one.alias or self._writers[one] > 1 for one in writes):
@@ -73,9 +76,11 @@ class _Steady:
     def with_packed_weights(self, product: Kernel, target: Target) -> Kernel:
         """The product, on a steady copy of its vector operand if that spares it packing one at each run."""
         scalars, vectors, _ = operands_of(product)
-        if vectors.buffer not in self._buffers or not is_scattered(product):
+        if vectors.buffer not in self._buffers or varies(footprint(vectors, product.extents), vectors.offset):
             return product
-        if product.size > _MANY_ROWS * footprint(vectors, product.extents) and not is_cached(product):
+        if not is_scattered(product):
+            return product
+        if assumed(product.size, 0) > _MANY_ROWS * footprint(vectors, product.extents) and not is_cached(product):
             return product
         # The copy can have any order, so the terms come in the one that suits the other operand.
         ordered = arranged(product, product.kept_loops + by_stride(product.reduced_loops, scalars.strides))

@@ -152,6 +152,11 @@ class _Writer:
         self.shared, kernel, arguments = (self.pointer_at(self.frame.arguments, word) for word in range(3))
         chunks, table = self.frame.word(self.frame.arguments, 3), self.frame.parameter("table")
         code, threads = self.code, self.read(THREADS)
+        with code.when(chunks <= 1):  # as sizes that vary may have it
+            with code.when(chunks.equals(1)):
+                self.frame.call((kernel, arguments), table, 0, self.frame.parameter("scratch"))
+            code.line("ret void")
+            code.start(code.label())
         for word, pointer in ((_KERNEL, kernel), (_ARGUMENTS, arguments), (_TABLE, table)):
             self.publish(word, pointer.cast("ptrtoint", I64))
         self.publish(_DONE, 0)
