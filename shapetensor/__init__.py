@@ -62,6 +62,7 @@ from .tensor.cuda import Cuda as Cuda
 from .tensor.device import Cpu as Cpu, Device as Device, DeviceError as DeviceError
 from .tensor.functions import *  # noqa: F403
 from .tensor.gradients import Gradients as Gradients
+from .tensor.precision import matmul_precision as matmul_precision
 from .tensor.random import generator as generator, seed as seed
 from .tensor.tensor import (
     JitError as JitError,

@@ -214,7 +214,7 @@ def called(
     """`formula(*settings, *values)`, which reads nothing else. Eagerly, it is traced once for each signature."""
     if CONTEXT.capture is not None:
         return list(formula(*settings, *values))
-    parts = [formula, *settings, *((value.shape, backend_of(value)) for value in values)]
+    parts = [formula, CONTEXT.precision, *settings, *((value.shape, backend_of(value)) for value in values)]
     signature(values, parts)
     if not (kept := slot(*parts)):
         graph = traced(partial(formula, *settings), values).graph

@@ -13,6 +13,7 @@ from ..primitives.values import (
     NO_MARKS,
     OPAQUE,
     Node,
+    NumpyDtype,
     Tracked,
     Value,
     as_node,
@@ -243,6 +244,7 @@ class _Context(threading.local):
     recording = False  # inside a module call that was given a traced tensor
     training = False  # and that tensor descends from trace(train=True)
     deferring = False  # operations leave large results uncomputed, to be fused with what follows
+    precision: NumpyDtype | None = None  # to which products of `f32` round their operands
     capture: Tracer | None = None
     cutting = False  # in the forward part of a recorded `custom_vjp`, where `detach()` leaves a mark
     readings: list[None] | None = None  # in either part of one, an item each time that Python reads a tensor's floats

@@ -191,6 +191,8 @@ class ShapePlugin(Plugin):
             return partial(self._result, lists.joined_type)
         if fullname in _MEMBERS:
             return partial(self._result, member_type)
+        if fullname.endswith(".to_dtype") and (base := self._definer(fullname)) and base.fullname == full_name(Module):
+            return partial(self._result, modules.converted_type)
         name, _, owner = fullname.partition(" of ")  # as mypy names a method of a type variable's bound
         if not owner:
             name = fullname.rpartition(".")[2]

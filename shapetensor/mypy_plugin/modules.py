@@ -9,6 +9,7 @@ from typing import Any, TypeVar, Union, get_origin
 
 from mypy.erasetype import erase_typevars
 from mypy.nodes import Context, Expression, TypeInfo
+from mypy.plugin import MethodContext
 from mypy.types import (
     CallableType,
     Instance,
@@ -16,12 +17,16 @@ from mypy.types import (
     ProperType,
     Type,
     TypeType,
+    TypeVarType,
+    get_proper_type,
 )
 
+from ..dtypes import Float
 from ..shapes.rules.construction import REQUIREMENTS
 from ..shapes.symbols import StaticName, Undecided, symbol_named
 from ..tensor.declaration import LAYER_RULES, Settings
 from .declared import annotations_of
+from .elements import dtype_class
 from .evaluation import Opaque, Rule, rule_parameters
 from .matching import Matching
 from .reading import Reader, leaves, tensor_of
@@ -123,6 +128,21 @@ def _literal_type(reader: Reader, value: Any) -> Type:
     if isinstance(value, type) and issubclass(value, StaticName):
         return TypeType(reader.size_type(symbol_named(value)))
     return NoneType() if value is None else reader.size_type(value) if is_size(value) else ANY
+
+
+def converted_type(ctx: MethodContext, reader: Reader) -> Type:
+    """The type of `module.to_dtype(dtype)`: the module's, with that dtype for each float among its type arguments."""
+    given = get_proper_type(ctx.arg_types[0][0]) if ctx.arg_types[0] else ANY
+    made = given.item if isinstance(given, TypeType) else given.ret_type if isinstance(given, CallableType) else ANY
+    if dtype_class(made) is None:
+        made = ANY
+
+    def converted(part: Type) -> Type:
+        found = get_proper_type(part.upper_bound if isinstance(part, TypeVarType) else part)
+        is_float = isinstance(found, Instance) and found.type.has_base(full_name(Float))
+        return made if is_float else map_parts(part, converted)
+
+    return converted(ctx.default_return_type)
 
 
 def accepting(signature: CallableType, result: Type) -> CallableType:

@@ -84,6 +84,7 @@ from .pooling import (
     MaxPool3d,
     MinPool2d,
 )
+from .quantization import quantize
 from .recurrent_layers import GRU, LSTM, RNN
 from .resampling import Upsample, interpolate
 from .reshaping import Flatten, PixelShuffle, PixelUnshuffle, Reshape, pixel_shuffle, pixel_unshuffle
@@ -222,6 +223,7 @@ __all__ = [
     "nll_loss",
     "pixel_shuffle",
     "pixel_unshuffle",
+    "quantize",
     "rms_norm",
     "rmse_loss",
     "rotary_embedding",

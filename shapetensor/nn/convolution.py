@@ -13,6 +13,7 @@ from ..shapes.rules.spatial import per_axis
 from ..shapes.sizes import Dims
 from ..tensor.compounds import apply
 from ..tensor.declaration import Settings, layer, operation
+from ..tensor.precision import factor, product_of_factors
 from ..tensor.scripts import scripted
 from ..tensor.state import Param
 from ..tensor.tensor import AnyTensor, Tensor, result
@@ -46,7 +47,8 @@ def _apply(
     inputs, outputs = (value.shape[-spatial:], sizes[-spatial:])[:: -1 if transposed else 1]
     geometry = Geometry(inputs, outputs, kernel, steps, gaps, before, int(groups))
     batched = reshape(value, (prod(value.shape[: -spatial - 1]), *value.shape[-spatial - 1 :]))
-    output = apply(convolve_transposed if transposed else convolve, batched, filters, geometry=geometry)
+    compound = convolve_transposed if transposed else convolve
+    output = product_of_factors(apply(compound, factor(batched), factor(filters), geometry=geometry))
     if offsets is not None:
         output = output + along_axis(offsets, 1, output.ndim)
     return result(reshape(output, sizes), shape, x)

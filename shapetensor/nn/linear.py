@@ -12,6 +12,7 @@ from ..shapes.expressions import Given
 from ..shapes.rules import layers as rules
 from ..tensor.declaration import Settings, layer
 from ..tensor.operands import positions_in, values_of
+from ..tensor.precision import factor, product_of_factors
 from ..tensor.scripts import scripted
 from ..tensor.state import Param, write
 from ..tensor.tensor import Tensor, result
@@ -25,7 +26,7 @@ _SPECS = [f"{leading}i,oi->{leading}o" for leading in ("abcdef"[:rank] for rank 
 
 def affine(x: Value, weight: Value, bias: Value | None) -> Value:
     """x @ weight.T + bias, over any leading axes."""
-    product = contract(x, weight, spec=_SPECS[x.ndim - 1])
+    product = product_of_factors(contract(factor(x), factor(weight), spec=_SPECS[x.ndim - 1]))
     return product if bias is None else product + bias
 
 

@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
 from weakref import WeakSet
 
+from ..dtypes import Float
 from ..graph.tracer import CONTEXT
 from ..primitives.observers import OBSERVERS, observed
 from ..primitives.values import TAPED, TRAINING, Tracked
@@ -16,7 +17,7 @@ from ..tensor.device import Device
 from ..tensor.state import Buffer, Cell, Param
 from ..tensor.tensor import Tensor
 from ..tensor.tracebacks import leaving, shorten
-from .parameters import cells_in, copy_cells, move_cells
+from .parameters import cells_in, convert_cells, copy_cells, move_cells
 
 Forward = TypeVar("Forward", covariant=True)
 
@@ -107,6 +108,7 @@ class Module(Holder):
     """
 
     _frozen = False
+    _wide_buffers: tuple[str, ...] = ()  # the attributes that are never in half precision
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -184,6 +186,15 @@ class Module(Holder):
     def to_device(self, device: Device) -> Self:
         """Move the parameters and buffers, which keep their identity, and return this module."""
         move_cells(cells_in(self, Cell).values(), device)
+        return self
+
+    def to_dtype(self, dtype: type[Float]) -> Self:
+        """Convert the float parameters and buffers, which keep their identity, and return this module.
+
+        Running statistics stay at least `f32`. Make the optimizer afterwards.
+        """
+        wide = [vars(module)[name] for module in self.modules().values() for name in module._wide_buffers]
+        convert_cells(cells_in(self, Cell).values(), dtype, wide)
         return self
 
     def __repr__(self) -> str:

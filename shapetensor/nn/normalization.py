@@ -117,6 +117,7 @@ class GroupNorm(_Affine[E], Generic[Width, E]):
 @layer(rules.batch_norm)
 class _BatchNorm(_Affine[E], Generic[Width, E]):
     channel_axis: ClassVar[int]
+    _wide_buffers = ("running_mean", "running_var")
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from ..devices.evaluation import settle
-from ..dtypes import Dtype, DtypeError, Float
+from ..dtypes import FLOATS, HALVES, Dtype, DtypeError, Float
 from ..graph.tracer import CONTEXT
 from ..primitives.elementwise import F32, cast
 from ..primitives.layout import full
@@ -64,6 +64,18 @@ def move_cells(cells: Iterable[Cell], device: Device) -> None:
     for cell in moving:
         cell.device = device
     write(zip(moving, values))
+
+
+def convert_cells(cells: Iterable[Cell], dtype: type[Float], wide: Iterable[Cell]) -> None:
+    """Give the cells that hold floats a dtype, all of them or none. The `wide` ones get at least `f32`."""
+    if not isinstance(dtype, type) or getattr(dtype, "numpy", None) not in FLOATS:
+        raise DtypeError(f"a module's dtype is a float such as st.bf16, not {dtype!r}")
+    kept = set(map(id, wide)) if dtype.numpy in HALVES else set()
+    wanted = ((cell, F32 if id(cell) in kept else dtype.numpy) for cell in cells if cell.dtype.numpy in FLOATS)
+    changing = [(cell, new) for cell, new in wanted if cell.dtype.numpy != new]
+    if changing and CONTEXT.capture is not None:
+        raise JitError("state cannot change dtype under jit: call to_dtype() before making the optimizer")
+    write([(cell, settle(QUIET.copy().run(cast, cell.read(), new))) for cell, new in changing])
 
 
 def new_parameter(shape: tuple[Any, ...], dtype: type[Dtype], number: float = 0) -> Param[Any, Any, Any]:

@@ -49,6 +49,7 @@ class _Subject:
             raise TypeError("an optimizer has no parameter groups: use no_decay=, or an optimizer for each group")
         self.model = model
         self.parameters: dict[str, Param[Any, Any, Any]] = cells_in(model, Param)
+        self._dtypes = {path: parameter._stored.dtype for path, parameter in self.parameters.items()}
         if not self.parameters:
             raise ValueError(f"found no parameters in this {type(model).__name__}: pass a module, or a list of Params")
         if copies := [path for path, parameter in self.parameters.items() if type(parameter) is StandIn]:
@@ -66,6 +67,11 @@ class _Subject:
                 f"parameters were replaced, added or removed since the optimizer was made ({', '.join(changed)}): "
                 "make a new one, or change values with assign()"
             )
+
+    def require_same_dtype(self, path: str) -> None:
+        """Raise if a parameter was converted, since its state was not."""
+        if (now := self.parameters[path]._stored.dtype) != self._dtypes[path]:
+            raise DtypeError(f"{path} became {dtypes.from_numpy(now)} after the optimizer was made: make a new one")
 
 
 def wide_zeros(like: Cell) -> Buffer[Any, Any, Any]:
@@ -147,6 +153,7 @@ class Optimizer(Holder):
         layout, stepped = [], []
         for index, ((path, parameter), gradient) in enumerate(zip(self._subject.parameters.items(), found)):
             if gradient is not None:
+                self._subject.require_same_dtype(path)
                 state = self._state[path]
                 move_cells(state.values(), parameter.device)
                 cells += (parameter, *state.values())

@@ -33,7 +33,7 @@ def scripted(body: Function, guard: Guard | None = None) -> Function:
     """`quiet`, for a function or a layer's method that reads only its arguments, their attributes and state."""
 
     def run(*arguments: Any, **options: Any) -> Any:
-        parts: list[Any] = [body, tuple(options)] if options else [body]
+        parts: list[Any] = [body, CONTEXT.precision, tuple(options)] if options else [body, CONTEXT.precision]
         tensors: list[AnyTensor] = []
         given = (*arguments, *options.values()) if options else arguments
         if not describe(given, parts, tensors) or not tensors or CONTEXT.capture is not None:

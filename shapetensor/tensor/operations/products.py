@@ -9,6 +9,7 @@ from ...primitives.values import Sizes, Value
 from ...shapes.rules import products as rules
 from ..declaration import operation
 from ..operands import operands, shape_of
+from ..precision import factor, product_of_factors
 from ..tensor import AnyTensor, result
 
 _BATCH_LABELS = "abcdefgh"
@@ -40,4 +41,4 @@ def matmul(x: AnyTensor, other: AnyTensor) -> AnyTensor:
     """The matrix product over the last two axes; a vector counts as a row on the left, a column on the right."""
     lead, (first, second) = operands("matmul", x, other)
     shape = rules.matmul(x.shape, shape_of(other))
-    return result(multiply_matrices(first, second), shape, lead)
+    return result(product_of_factors(multiply_matrices(factor(first), factor(second))), shape, lead)

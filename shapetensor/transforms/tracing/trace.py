@@ -112,6 +112,7 @@ def _check_signature(
         changed + f" or not {name(CONTEXT)}.recording" * CONTEXT.recording,
         "the module that called it was given tensors with other tapes",
     )
+    writer.miss_if(f"{name(CONTEXT)}.precision is not {name(CONTEXT.precision)}", "matmul_precision changed")
     code = getattr(inspect.unwrap(function), "__code__", None)
     names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
     labels = [*names, *(f"argument {index}" for index in range(len(names), len(given)))]

@@ -16,6 +16,7 @@ from ....shapes.rules import einsum as rules
 from ... import operands as arguments
 from ...declaration import operation
 from ...operands import sizes_of, tensor_shape
+from ...precision import as_for, factor, product_of_factors
 from ...tensor import AnyTensor, result
 from ..totals import exact_total
 from .matrices import diagonal_of
@@ -72,7 +73,8 @@ def _aligned(term: Term, output: str) -> Value:
 
 def _product(first: Term, second: Term, output: str) -> Value:
     if not set(first[0]) <= set(output):
-        return contract(first[1], second[1], spec=f"{first[0]},{second[0]}->{output}")
+        spec = f"{first[0]},{second[0]}->{output}"
+        return product_of_factors(contract(factor(first[1]), factor(second[1]), spec=spec))
     sizes = dict(zip(first[0] + second[0], first[1].shape + second[1].shape))
     return multiply(broadcast(_aligned(first, output), [sizes[label] for label in output]), _aligned(second, output))
 
@@ -90,7 +92,8 @@ def einsum(subscripts: str, *operands: AnyTensor) -> AnyTensor:
     shapes = tuple(tensor_shape("einsum", operand) for operand in operands)
     dims, (labels, output) = rules.einsum(subscripts, shapes), rules.labelled(subscripts, shapes)
     lead, values = arguments.operands("einsum", *operands)
-    return result(cast(summation(list(zip(labels, map(widen, values))), output), values[0].dtype), dims, lead)
+    with as_for(values[0].dtype):
+        return result(cast(summation(list(zip(labels, map(widen, values))), output), values[0].dtype), dims, lead)
 
 
 @operation(rules.dot, accepts=Number, exposure="function")
@@ -99,7 +102,8 @@ def dot(x: AnyTensor, other: AnyTensor) -> AnyTensor:
     dims = rules.dot(tensor_shape("dot", x), tensor_shape("dot", other))
     lead, (first, second) = arguments.operands("dot", x, other)
     rows, columns, at = "abcde"[: x.ndim - 1], "vwxyz"[: other.ndim - 1], max(other.ndim - 2, 0)
-    return result(contract(first, second, spec=f"{rows}k,{columns[:at]}k{columns[at:]}->{rows}{columns}"), dims, lead)
+    terms = (f"{rows}k", first), (f"{columns[:at]}k{columns[at:]}", second)
+    return result(_product(*terms, rows + columns), dims, lead)
 
 
 @operation(rules.outer, accepts=Number, exposure="function")
