@@ -1,8 +1,10 @@
 """Lowering a contraction: choosing which operand supplies vectors, and with that the result's layout."""
 
+from dataclasses import replace
 from math import ceil, prod
 
 from ..primitives.contraction import label_sizes, split_spec
+from ..primitives.elementwise import real_dtype
 from ..primitives.values import Node, NumpyDtype
 from ..shapes.varying import larger, smaller
 from .formulas import Body, Memory, write_body
@@ -63,15 +65,38 @@ def lower_contraction(memory: Memory, node: Node, lanes: int) -> tuple[View, Ker
 
 def sum_of_products(dtype: NumpyDtype, scalars: Access, vectors: Access) -> list[Instruction]:
     """The code of a tiled kernel that does nothing more. The sum comes last."""
-    loads = [Instruction("load", dtype, (), operand) for operand in (scalars, vectors)]
-    return [*loads, Instruction("multiply", dtype, (0, 1)), Instruction("reduce", dtype, (2,), "sum")]
+    code = [Instruction("load", dtype_of(operand), (), operand) for operand in (scalars, vectors)]
+    factors = [0, 1]
+    for side in (side for side in (0, 1) if code[side].dtype != dtype):
+        factors[side] = len(code)
+        code.append(Instruction("convert", dtype, (side,)))
+    return [*code, Instruction("multiply", dtype, tuple(factors)), Instruction("reduce", dtype, (len(code),), "sum")]
+
+
+def dtype_of(operand: Access) -> NumpyDtype:
+    """That of an operand's elements. The parts of complex numbers are multiplied one by one."""
+    assert operand.buffer is not None
+    return real_dtype(operand.buffer.dtype)
 
 
 def operands_of(kernel: Kernel) -> tuple[Access, Access, int]:
     """Of a tiled kernel: the operand read as scalars, the one read as vectors, and the sum's instruction."""
-    total = next(position for position, one in enumerate(kernel.code) if one.operation == "reduce")
-    scalars, vectors = kernel.code[kernel.code[total].arguments[0]].arguments
+    scalars, vectors, total = _places(kernel.code)
     return kernel.code[scalars].detail, kernel.code[vectors].detail, total
+
+
+def with_vectors(kernel: Kernel, vectors: Access) -> Kernel:
+    """A tiled kernel that finds its vector operand elsewhere."""
+    code, place = list(kernel.code), _places(kernel.code)[1]
+    code[place] = code[place]._replace(detail=vectors)
+    return replace(kernel, code=code)
+
+
+def _places(code: list[Instruction]) -> tuple[int, int, int]:
+    total = next(position for position, one in enumerate(code) if one.operation == "reduce")
+    factors = code[code[total].arguments[0]].arguments
+    scalars, vectors = (code[at].arguments[0] if code[at].operation == "convert" else at for at in factors)
+    return scalars, vectors, total
 
 
 def _outside(axes: list[int], batch: list[int], strides: list[int]) -> list[int]:
@@ -95,7 +120,7 @@ def _tiled(body: Body, view: View, scalars: Access, vectors: Access) -> Kernel:
     code = sum_of_products(dtype, scalars, vectors)
     store = body.element(view, body.index[:rank])
     reduced = tuple(loop.axis >= rank for loop in body.loops)
-    kernel = Kernel(body.extents, reduced, code, [Store(store, 3)], tiled=True, after=body.after)
+    kernel = Kernel(body.extents, reduced, code, [Store(store, len(code) - 1)], tiled=True, after=body.after)
     kept = by_stride(kernel.kept_loops, store.strides)
     assert not scalars.strides[kept[-1]], "the last kept loop is the vector operand's own"
     # Vectors that must be transposed are best read in their own order; otherwise the scalars decide.

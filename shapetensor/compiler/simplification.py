@@ -117,6 +117,8 @@ class _Builder:
             return operands[1 if numbers[0] else 2]
         if primitive is op.convert and operands[0].dtype == dtype:
             return operands[0]
+        if primitive is op.convert and dtype in FLOATS and _is_widening(operands[0]):
+            return self.elementwise(primitive, [*operands[0].operands], params, dtype)
         if primitive is op.divide and dtype in FLOATS and numbers[1] and _has_exact_inverse(numbers[1], dtype):
             return self.elementwise(op.multiply, [operands[0], self.filled(1 / numbers[1], dtype)], {}, dtype)
         if primitive is op.chain or primitive is op.multiply:
@@ -125,6 +127,19 @@ class _Builder:
             if any(number and abs(number) < math.inf for number in numbers):
                 primitive = op.multiply
         return self.make(primitive, operands, params)
+
+    def narrowed(self, node: Node) -> Node:
+        """The same numbers in the dtype that they were widened from, if they have only been moved since."""
+        if _is_widening(node):
+            return node.operands[0]
+        primitive = node.primitive
+        is_joined = primitive is layout.assemble and not node.params["overlap"]
+        if primitive is None or not (is_joined or primitive.kind is Kind.VIEW or primitive is layout.row_major):
+            return node
+        moved = [*map(self.narrowed, node.operands if is_joined else node.operands[:1])]
+        if len({one.dtype for one in moved}) != 1 or moved[0].dtype == node.dtype:
+            return node
+        return self.make(primitive, [*moved, *node.operands[len(moved) :]], node.params)
 
     def contraction(self, first: Node, second: Node, spec: str) -> Node:
         if first.dtype in HALVES:
@@ -135,13 +150,14 @@ class _Builder:
         inner = "".join(label for label in left if label not in result)
         groups = (set(left) - set(right), set(right) - set(left), set(inner))
         is_reused = all(any(sizes[label] > 1 for label in group) for group in groups)
+        narrow = [self.narrowed(first), self.narrowed(second)]
         # A loop lays a shared matrix out once, and a tile of one row then keeps up with the cache.
         is_laid_out = math.prod(map(sizes.__getitem__, inner)) >= _LONG_ROW and any(
             id(viewed(operand)) in self.shared and len(own) == 1 and sizes[min(own)] >= _LONG_ROW
-            for operand, own in zip((first, second), groups)
+            for operand, own in zip(narrow, groups)
         )
         if first.dtype in FLOATS and (is_reused or is_laid_out):
-            return self.make(contract, [first, second], {"spec": spec})
+            return self.make(contract, narrow, {"spec": spec, "dtype": first.dtype})
 
         # No element is used twice within a tile, so this is a plain sum of products, which fuses.
         def aligned(operand: Node, labels: str) -> Node:
@@ -151,6 +167,14 @@ class _Builder:
 
         products = self.apply(op.multiply, aligned(first, left), aligned(second, right))
         return self.apply(reductions.reduce_sum, products, axes=tuple(range(len(result), products.ndim)), keep=False)
+
+
+def _is_widening(node: Node) -> bool:
+    """Whether the node is half precision or 8-bit integers, as floats that hold them exactly."""
+    if node.primitive is not op.convert or node.dtype not in FLOATS:
+        return False
+    source = node.operands[0].dtype
+    return (source.kind in "iu" and source.itemsize == 1) or (source in HALVES and node.dtype.itemsize > 2)
 
 
 def _unstretched(node: Node) -> Node:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dtypes import HALVES
 from .primitive import Inferred, Kind, primitive
-from .values import LARGE, Array, Node, Sizes, Value
+from .values import LARGE, Array, Node, NumpyDtype, Sizes, Value
 
 # Multiply-adds that count as one element of work. BLAS must not see a product large enough to wake its own
 # threads, which would then spin beside ours.
@@ -102,9 +102,12 @@ def _work(first: Array, second: Array, spec: str) -> int:
 
 
 @primitive("contract", Kind.STRUCTURED, _contract, _work, grows=True)
-def contract(first: Value, second: Value, /, spec: str) -> Inferred:
-    """An einsum like `"ij,jk->ik"`: each label stands in two or three of the terms, once in each, with one size."""
-    return _measure(spec, first.shape, second.shape)[0], first.dtype
+def contract(first: Value, second: Value, /, spec: str, dtype: NumpyDtype | None = None) -> Inferred:
+    """An einsum like `"ij,jk->ik"`: each label stands in two or three of the terms, once in each, with one size.
+
+    Only the compiler gives a `dtype`, which is that of the sums, where it reads narrower operands as they are.
+    """
+    return _measure(spec, first.shape, second.shape)[0], first.dtype if dtype is None else dtype
 
 
 contract.prepare = _prepare

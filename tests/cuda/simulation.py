@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from functools import partial
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 
 from shapetensor.devices.cuda import ptx
@@ -211,20 +212,35 @@ def _from_dlpack(producer):
     return Array(array.shape, array.dtype, pointer, array.strides)
 
 
-def _gemm(dtype, handle, transa, transb, m, n, k, alpha, a, lda, step_a, b, ldb, step_b, beta, c, ldc, step_c, count):
-    """`cublas<t>gemmStridedBatched`: C = alpha op(A) op(B) + beta C, on column-major matrices."""
-    size, scalar = np.dtype(dtype).itemsize, np.ctypeslib.as_ctypes_type(dtype)
+# The combinations of `cublasComputeType_t` and the `cudaDataType`s of A, B and C that we may use, as cuBLAS lists them.
+_GEMM_TYPES = {
+    (68, 0, 0, 0): (np.float32, np.float32),
+    (68, 2, 2, 0): (np.float16, np.float32),
+    (68, 14, 14, 0): (ml_dtypes.bfloat16, np.float32),
+    (70, 1, 1, 1): (np.float64, np.float64),
+}
+
+
+def _gemm(
+    handle, transa, transb, m, n, k, alpha, a, type_a, lda, step_a, b, type_b, ldb, step_b, beta, c, type_c, ldc,
+    step_c, count, compute, algorithm,
+):  # fmt: skip
+    """`cublasGemmStridedBatchedEx`: C = alpha op(A) op(B) + beta C, on column-major matrices."""
+    narrow, wide = _GEMM_TYPES[compute, type_a, type_b, type_c]
+    scalar = np.ctypeslib.as_ctypes_type(wide)
+    assert algorithm == -1
     assert (scalar.from_address(alpha).value, scalar.from_address(beta).value) == (1, 0) and handle.workspace
 
-    def matrices(address, transposed, rows, columns, leading, step):
+    def matrices(address, transposed, rows, columns, leading, step, dtype=narrow):
+        size = np.dtype(dtype).itemsize
         rows, columns = (columns, rows) if transposed else (rows, columns)
         assert leading >= rows and _on_device(address, ((count - 1) * step + (columns - 1) * leading + rows) * size)
         stored = _strided(address, (count, rows, columns), dtype, (step * size, size, leading * size))
         return stored.swapaxes(1, 2) if transposed else stored
 
     def work():
-        product = matrices(a, transa, m, k, lda, step_a) @ matrices(b, transb, k, n, ldb, step_b)
-        matrices(c, 0, m, n, ldc, step_c)[...] = product
+        first, second = matrices(a, transa, m, k, lda, step_a), matrices(b, transb, k, n, ldb, step_b)
+        matrices(c, 0, m, n, ldc, step_c, wide)[...] = first.astype(wide) @ second.astype(wide)
 
     COUNTS["cuBLAS calls"] += 1
     handle.stream.queue(work)
@@ -254,8 +270,7 @@ cublas = SimpleNamespace(
     create=SimpleNamespace,
     set_stream=lambda handle, stream: vars(handle).update(stream=_streams[stream], workspace=None),
     set_workspace=lambda handle, address, size: vars(handle).update(workspace=_on_device(address, size)),
-    sgemm_strided_batched=partial(_gemm, np.float32),
-    dgemm_strided_batched=partial(_gemm, np.float64),
+    gemm_strided_batched_ex=_gemm,
 )
 MODULES = {
     "cupy": SimpleNamespace(cuda=cuda, ndarray=Array, from_dlpack=_from_dlpack),

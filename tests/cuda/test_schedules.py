@@ -174,6 +174,28 @@ def test_cublas_takes_plain_products(gpu, monkeypatch, spec, dtype):
     assert_array_equal(st.jit(product)(*tensors).numpy(), np.einsum(spec, first, second))
 
 
+@pytest.mark.parametrize("dtype", [st.bf16, st.f16])
+@pytest.mark.parametrize(("large_product", "steps"), [(1, "0 kernels, 1 cuBLAS"), (1 << 26, "1 kernels, 0 cuBLAS")])
+def test_halves_are_multiplied_as_they_are(gpu, monkeypatch, dtype, large_product, steps):
+    monkeypatch.setattr(blas, "LARGE_PRODUCT", large_product)
+    first, second = whole(5, 11), whole(11, 7)
+    tensors = [gpu.tensor(first).to_dtype(dtype), gpu.tensor(second).to_dtype(dtype)]
+
+    def product(first, second):
+        return first.to_dtype(st.f32) @ second.to_dtype(st.f32)
+
+    assert steps in st.program(product, *tensors)
+    assert_array_equal(st.jit(product)(*tensors).numpy(), first @ second)
+    assert_array_equal(st.jit(lambda x, y: x @ y)(*tensors).numpy(), (first @ second).astype(dtype.numpy))
+
+
+def test_quantized_weights_are_widened_by_the_product(gpu, monkeypatch):
+    monkeypatch.setattr(blas, "LARGE_PRODUCT", 1)
+    layer, x = nn.quantize(nn.Linear(11, 7, bias=False)).to_device(gpu), whole(5, 11, dtype=np.float32)
+    assert "0 cuBLAS" in st.program(layer, gpu.tensor(x))
+    assert_allclose(st.jit(layer)(gpu.tensor(x)).numpy(), x @ layer.weight.numpy().T, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("view", "calls"),
     [(np.s_[1:, 2:9], 1), (np.s_[::-1, :7], 0), (np.s_[:, :14:2], 0)],

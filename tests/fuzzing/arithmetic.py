@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+import shapetensor as st
 from shapetensor.dtypes import NARROW_INTEGERS, from_numpy
 
 from . import oracle
@@ -242,6 +243,18 @@ def dense(p):
     _contract(p, "{0} @ {1}", x, "ab", "bn", "an", {"a": rows, "b": inner, "n": columns})
 
 
+def narrow_dense(p):
+    """The same, of operands that were widened, which a product reads as they are."""
+    require(p.large)
+    rows, inner, columns = (p.rng.choice([n for n in MATRIX_SIZES if n * n <= 2 * p.limit]) for _ in range(3))
+    stored = p.rng.choices([st.bf16, st.f16, st.i8, st.f32], [9, 1, 2, 1], k=2)
+    x, y = (
+        p.add("{0}.to_dtype(st.f32)", lambda a: oracle.convert(a, np.float32), p.partner(shape, dtype.numpy))
+        for shape, dtype in zip([(rows, inner), (inner, columns)], stored)
+    )
+    p.add("{0} @ {1}", partial(oracle.contraction, "ab", "bn", "an"), x, y)
+
+
 def einsum(p):
     x = p.pick("fc")
     own = "abcdef"[: len(p[x].shape)]
@@ -281,5 +294,6 @@ WEIGHTS = {
     ranking: 2,
     matmul: 8,
     dense: 4,
+    narrow_dense: 3,
     einsum: 3,
 }

@@ -1,9 +1,13 @@
 """The processor that code is generated for."""
 
-from dataclasses import dataclass
+import ctypes
+import sys
+from dataclasses import dataclass, replace
 from functools import cache
 
 from ..interrupts import uninterrupted
+
+_AT_HWCAP2, _HWCAP2_BF16 = 26, 1 << 14  # of Linux's auxiliary vector
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,10 @@ class Target:
         return self.is_arm or "+f16c" in self.features
 
     @property
+    def has_bf16_dot(self) -> bool:
+        return "+bf16" in self.features if self.is_arm else "+avx512bf16" in self.features and self.vector_bytes == 64
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "+avx512bw" in self.features else 32 if "+avx2" in self.features else 16
 
@@ -40,4 +48,7 @@ def host() -> Target:
 def _detected() -> Target:
     from llvmlite import binding
 
-    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+    found = Target(binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+    if found.is_arm and sys.platform == "linux" and ctypes.CDLL(None).getauxval(_AT_HWCAP2) & _HWCAP2_BF16:
+        return replace(found, features=f"{found.features},+bf16".lstrip(","))  # which LLVM does not look for
+    return found

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...compiler.contractions import operands_of
+from ...compiler.contractions import dtype_of, operands_of
 from ...compiler.ir import Access, Kernel, Role, copying
 from ...compiler.loops import arranged, by_stride
+from ...dtypes import HALVES
+from ...primitives.elementwise import F32
 from ...primitives.values import NumpyDtype
 from .frame import Launch, Pointer
 from .products import Loops, behind_product, only_product
@@ -27,9 +29,10 @@ class Matrices(NamedTuple):
 
 @dataclass(frozen=True)
 class Gemm:
-    """`result = first @ second` for each of a batch, as `cublas<t>gemmStridedBatched` takes it."""
+    """`result = first @ second` for each of a batch, as cuBLAS takes it. The `operands` may be halves."""
 
     dtype: NumpyDtype
+    operands: NumpyDtype
     rows: int
     columns: int
     terms: int
@@ -52,6 +55,10 @@ def emit_gemm(kernel: Kernel, workspace: Workspace, captured: bool) -> list[Laun
         return None
     first, second, total = operands_of(kernel)
     dtype, loops, store = kernel.code[total].dtype, Loops.of(kernel), kernel.stores[0]
+    if dtype_of(first) != dtype_of(second) or not (
+        dtype_of(first) == dtype or (dtype_of(first) in HALVES and dtype == F32)
+    ):
+        return None
     end, order = workspace.end, [*loops.batches, *loops.rows, *loops.columns]
     before: list[Launch | Gemm] = []
 
@@ -59,15 +66,13 @@ def emit_gemm(kernel: Kernel, workspace: Workspace, captured: bool) -> list[Laun
         if not captured or access.buffer is None or access.buffer.role is not Role.INPUT:
             return access
         moving = by_stride([loop for loop, stride in enumerate(access.strides) if stride], access.strides)
-        copy = workspace.dense(kernel, moving, dtype)
-        nest = copying(kernel.extents, dtype, access, copy)
+        copy = workspace.dense(kernel, moving, dtype_of(access))
+        nest = copying(kernel.extents, dtype_of(access), access, copy)
         before.extend(emit_streaming(arranged(nest, moving), workspace))
         return copy
 
     def call(sums: Access, operands: tuple[Access, Access]) -> Gemm | None:
-        product = only_product(kernel, sums)
-        product.code[:2] = [load._replace(detail=operand) for load, operand in zip(product.code, operands)]
-        return _as_gemm(arranged(product, order + kernel.reduced_loops))
+        return _as_gemm(arranged(only_product(kernel, sums, *operands), order + kernel.reduced_loops))
 
     target = store.access.buffer
     assert target is not None
@@ -101,4 +106,5 @@ def _as_gemm(product: Kernel) -> Gemm | None:
     if first is None or second is None or result is None or result.transposed:
         return None
     batch = extents[batches[0]] if batches else 1
-    return Gemm(product.code[total].dtype, extents[column], extents[row], extents[term], batch, first, second, result)
+    dtypes = product.code[total].dtype, dtype_of(left)
+    return Gemm(*dtypes, extents[column], extents[row], extents[term], batch, first, second, result)

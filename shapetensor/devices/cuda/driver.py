@@ -16,6 +16,10 @@ from .frame import BLOCK
 
 _INSTALL = "pip install 'shapetensor[cuda]'"
 _BLAS_WORKSPACE = 32 << 20  # what NVIDIA recommends for its largest GPUs
+# Members of `cudaDataType`, `cublasComputeType_t` and `cublasGemmAlgo_t`.
+_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
+_COMPUTE_TYPES = {"float32": 68, "float64": 70}
+_DEFAULT_ALGORITHM = -1
 
 
 class Driver:
@@ -113,12 +117,15 @@ class Driver:
         cublas, handle, _ = self.blas
         one, zero = np.ones(1, gemm.dtype), np.zeros(1, gemm.dtype)
         first, second, result = (
-            (address, matrices.leading, matrices.stride)
-            for address, matrices in zip(addresses, (gemm.first, gemm.second, gemm.result))
+            (address, _DATA_TYPES[dtype.name], matrices.leading, matrices.stride)
+            for address, dtype, matrices in zip(
+                addresses, (gemm.operands, gemm.operands, gemm.dtype), (gemm.first, gemm.second, gemm.result)
+            )
         )
-        (cublas.sgemm_strided_batched if gemm.dtype == np.float32 else cublas.dgemm_strided_batched)(
+        cublas.gemm_strided_batched_ex(
             handle, int(gemm.first.transposed), int(gemm.second.transposed), gemm.rows, gemm.columns, gemm.terms,
             one.ctypes.data, *first, *second, zero.ctypes.data, *result, gemm.batches,
+            _COMPUTE_TYPES[gemm.dtype.name], _DEFAULT_ALGORITHM,
         )  # fmt: skip
 
     def lend(self, owner: object, address: int, size: int, shape: Sizes, dtype: NumpyDtype, strides: Sizes) -> Any:

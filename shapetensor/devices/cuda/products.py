@@ -9,12 +9,13 @@ The finished tile goes through shared memory too, so that the kernel's other ins
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...compiler.contractions import operands_of, sum_of_products
+from ...compiler.contractions import dtype_of, operands_of, sum_of_products
 from ...compiler.fusion import without_dead_code
 from ...compiler.ir import Access, Instruction, Kernel, Store
 from ...compiler.loops import arranged
 from ..llvm import memory
 from ..llvm.code import Integer, Register, Variable, dot, type_name
+from ..llvm.conversions import convert
 from ..llvm.loop_shapes import ceiling, power_of_two_from
 from ..llvm.memory import Lanes
 from ..llvm.scope import Scope
@@ -47,10 +48,11 @@ class Loops(NamedTuple):
         return loops
 
 
-def only_product(kernel: Kernel, sums: Access) -> Kernel:
-    """The kernel that stores its sums and does nothing more."""
+def only_product(kernel: Kernel, sums: Access, *operands: Access) -> Kernel:
+    """The kernel that stores its sums and does nothing more, perhaps on other operands."""
     first, second, total = operands_of(kernel)
-    return replace(kernel, code=sum_of_products(kernel.code[total].dtype, first, second), stores=[Store(sums, 3)])
+    code = sum_of_products(kernel.code[total].dtype, *(operands or (first, second)))
+    return replace(kernel, code=code, stores=[Store(sums, len(code) - 1)])
 
 
 def behind_product(kernel: Kernel, sums: Access, parts: int | None = None) -> Kernel:
@@ -96,15 +98,16 @@ class _Operand:
         shared: Register,
     ) -> None:  # fmt: skip
         kernel, self.frame, self.access, self.patch = scope.kernel, frame, access, patch
-        assert access.buffer is not None and not access.indirect
-        self.kernel, self.dtype, self.shared, self.pitch = kernel, access.buffer.dtype, shared, SIDE * patch + _PADDING
+        assert not access.indirect
+        self.kernel, self.shared, self.pitch = kernel, shared, SIDE * patch + _PADDING
+        self.stored, self.dtype = dtype_of(access), kernel.code[operands_of(kernel)[2]].dtype
         fast, slow = frame.thread & SIDE - 1, frame.thread // SIDE
         along_terms = not loops or 0 < abs(access.strides[kernel.reduced_loops[-1]]) < abs(access.strides[loops[-1]])
         self.term, line = (fast, slow) if along_terms else (slow, fast)
         self.target = memory.advance(shared, self.dtype, self.term * self.pitch + line)
-        start = memory.advance(frame.pointer(access), self.dtype, scope.offset(access))
+        start = memory.advance(frame.pointer(access), self.stored, scope.offset(access))
         lines = (frame.clamped(first + line + number * SIDE, count(kernel, loops))[0] for number in range(patch))
-        self.sources = [memory.advance(start, self.dtype, self._offset(loops, flat)) for flat in lines]
+        self.sources = [memory.advance(start, self.stored, self._offset(loops, flat)) for flat in lines]
         self.fetched = [Variable(frame.code.constant(0, self.dtype)) for _ in range(patch)]
 
     def _offset(self, loops: list[int], flat: Integer) -> Integer:
@@ -116,7 +119,8 @@ class _Operand:
         term = self.term + first
         offset = self._offset(self.kernel.reduced_loops, self.frame.code.minimum(term, stop - 1))
         for source, fetched in zip(self.sources, self.fetched):
-            fetched.set((term < stop).select(memory.load(memory.advance(source, self.dtype, offset), self.dtype), 0))
+            element = memory.load(memory.advance(source, self.stored, offset), self.stored)
+            fetched.set((term < stop).select(convert(element, self.dtype), 0))
 
     def publish(self) -> None:
         for number, fetched in enumerate(self.fetched):

@@ -21,12 +21,18 @@ def from_half_bits(bits: Register, dtype: NumpyDtype) -> Register:
     return (bits.cast("zext", _U32) << 16).viewed_as(F32)
 
 
-def to_half_bits(value: Register, dtype: NumpyDtype) -> Register:
+def to_half_bits(value: Register, dtype: NumpyDtype, *, exact: bool = False) -> Register:
+    """A value is `exact` if the dtype holds it."""
     if dtype == _F16:
         return value.cast("fptrunc", _F16).viewed_as(_U16) if value.code.converts_f16 else _to_f16(value)
+    return ((value if exact else _nearest_bf16(value)).viewed_as(_U32) >> 16).cast("trunc", _U16)
+
+
+def _nearest_bf16(value: Register) -> Register:
+    """The processors' own conversions flush subnormals, which NumPy's does not."""
     bits = value.viewed_as(_U32)
-    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return value.differs(value).select(0x7FC0, nearest_even).cast("trunc", _U16)
+    nearest_even = bits + 0x7FFF + ((bits >> 16) & 1)
+    return (value.differs(value).select(0x7FC00000, nearest_even) & 0xFFFF0000).viewed_as(F32)
 
 
 def _from_f16(bits: Register) -> Register:
@@ -52,7 +58,8 @@ def convert(value: Register, dtype: NumpyDtype) -> Register:
     if dtype in HALVES:
         if source.itemsize >= 4 and source != F32:
             value = rounded_to_odd(convert(value, F64).viewed_as(I64)).viewed_as(F64)
-        return from_half_bits(to_half_bits(convert(value, F32), dtype), dtype)
+        value = convert(value, F32)
+        return from_half_bits(to_half_bits(value, dtype), dtype) if dtype == _F16 else _nearest_bf16(value)
     if source == dtype:
         return value
     if dtype == BOOL:

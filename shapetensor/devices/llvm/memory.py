@@ -52,12 +52,12 @@ def load(pointer: Register, dtype: NumpyDtype, lanes: Lanes = SCALAR, stride: In
 
 
 def store(pointer: Register, dtype: NumpyDtype, value: Register, lanes: Lanes = SCALAR, stride: Integer = 1) -> None:
-    """The counterpart of `load`."""
+    """The counterpart of `load`. Half precision must have been rounded."""
     code, width, size = pointer.code, lanes.width, dtype.itemsize
     if dtype == BOOL:
         value = value.cast("zext", stored_type(dtype))
     elif dtype in HALVES:
-        value = to_half_bits(value, dtype)
+        value = to_half_bits(value, dtype, exact=True)
     value, alignment = value.spread(width), code.constant(size, I32)
     if width > 1 and lanes.used == 1 and pointer.lanes == 1:
         # With AVX-512, LLVM 22 turns a narrowing masked store of one lane into a store of the wide element.

@@ -2,14 +2,16 @@
 
 from math import prod
 
-from ....compiler.contractions import operands_of
+from ....compiler.contractions import dtype_of, operands_of
 from ....compiler.costs import total_cost
 from ....compiler.ir import Kernel
 from ....compiler.loops import footprint
 from ....shapes.varying import assumed, divides, larger, of_sizes, smaller, typical, varies
+from ...llvm.code import F32
 from ...llvm.loop_shapes import ceiling
 from ..target import Target
 from .chunks import chunk_count
+from .factors import Factor, multiplies_pairs
 from .frame import SCRATCH_HEADER
 from .tiles import USUAL_ROWS, Tile, choose_tile
 
@@ -32,8 +34,22 @@ def _joined_loops(kernel: Kernel) -> list[list[int]]:
 
 def is_cached(kernel: Kernel) -> bool:
     """Whether all of a product's vector operand fits a core's own cache."""
-    _, vectors, total = operands_of(kernel)
-    return typical(footprint(vectors, kernel.extents)) * kernel.code[total].dtype.itemsize <= 2 * _PACKED_BYTES
+    _, vectors, _ = operands_of(kernel)
+    return typical(footprint(vectors, kernel.extents)) * dtype_of(vectors).itemsize <= 2 * _PACKED_BYTES
+
+
+def is_paired(kernel: Kernel, target: Target) -> bool:
+    """Whether a product takes the terms of its last loop in pairs, with the dot instruction."""
+    scalars, vectors, total = operands_of(kernel)
+    return kernel.code[total].dtype == F32 and multiplies_pairs(target, dtype_of(scalars), dtype_of(vectors))
+
+
+def _in_pairs(kernel: Kernel) -> Kernel:
+    """The product with half as many steps of its last loop, rounded up. A loop that is only one pair is left out."""
+    *outer, last = [(extent, loop, 1) for loop, extent in enumerate(kernel.extents)]
+    if last[0] == 2 and kernel.reduced[-2]:
+        return kernel.with_loops(outer, kernel.reduced[:-1])
+    return kernel.with_loops([*outer, (ceiling(last[0], 2), last[1], 2)], kernel.reduced)
 
 
 class Blocking:
@@ -41,15 +57,23 @@ class Blocking:
 
     Loops are numbered as in `core`, whose loop `n` is the kernel's loops `runs[n]`. Tiles lie `down` one loop
     and `along` another; the loops in `repeats` reuse the vector operand, and those in `batches` do not.
-    That operand is `resident` if the program multiplies by it so often that it stays in every core's cache.
+    The core's summed loops count cells, which may be `paired` terms, of which the last loop may have an `odd` number.
+    The vector operand is `resident` if the program multiplies by it so often that it stays in every core's cache.
     """
 
     def __init__(self, kernel: Kernel, target: Target, specialize: bool, threads: int, resident: bool) -> None:
         self.runs = _joined_loops(kernel)
         loops = [(prod(kernel.extents[loop] for loop in run), run[-1], 1) for run in self.runs]
-        self.core = core = kernel.with_loops(loops, [kernel.reduced[run[-1]] for run in self.runs])
+        joined = kernel.with_loops(loops, [kernel.reduced[run[-1]] for run in self.runs])
+        self.paired = is_paired(kernel, target)
+        self.core = core = _in_pairs(joined) if self.paired else joined
+        self.odd = joined.extents[-1] if self.paired and not divides(2, joined.extents[-1]) else None
         self.scalars, self.vectors, self.total = operands_of(core)
         self.dtype = dtype = core.code[self.total].dtype
+        self.left, self.right = (
+            Factor(dtype_of(one), dtype, one.strides[-1] if self.paired else None) for one in operands_of(joined)[:2]
+        )
+        self.copies_rows = self.odd is not None or not self.left.lies_in_cells
         extents, vector_strides = core.extents, self.vectors.strides
         *outer, self.along = core.kept_loops
         self.first_sum, *inner_sums = core.reduced_loops
@@ -69,18 +93,20 @@ class Blocking:
 
         self.inner = tuple(extents[loop] for loop in inner_sums)
         steps, per_step = extents[self.first_sum], prod(self.inner)
-        self.term_blocks = smaller(steps, ceiling(steps * per_step, _MOST_TERMS))
+        self.term_blocks = smaller(steps, ceiling(steps * per_step, _MOST_TERMS // (4 if self.copies_rows else 1)))
         self.steps = ceiling(steps, self.term_blocks)
         self.panel_size = self.steps * per_step * tile.columns
 
         self.repeats = [loop for loop in free if loop != self.down]
         uses = assumed(self.tiles_down * prod(extents[loop] for loop in self.repeats), USUAL_ROWS)
-        is_near = abs(assumed(vector_strides[-1], 1)) * dtype.itemsize <= NEAR_ROWS_BYTES
+        is_near = abs(assumed(vector_strides[-1], 1)) * self.right.stored.itemsize <= NEAR_ROWS_BYTES
+        in_cells = self.right.lies_in_cells
         self.packs = not (
             specialize
-            and vector_strides[self.along] == 1
+            and self.odd is None
+            and vector_strides[self.along] == (self.right.terms if in_cells else 1)
             and (divides(tile.columns, columns) or target.vector_bytes == 64)  # which masks loads for free
-            and (uses <= 2 or is_near or (resident and uses <= 8))
+            and (uses <= 2 or (is_near and in_cells) or ((is_near or resident) and uses <= 8))
         )
         self.ragged = not self.packs and not divides(tile.columns, columns)
         if not self.packs:  # nothing is gained by reordering, so threads keep the rows that they have
@@ -101,10 +127,14 @@ class Blocking:
         self._lay_out_scratch()
 
     def _lay_out_scratch(self) -> None:
-        """A packed block, with room for what packing writes past its end, and then the unfinished sums."""
+        """A packed block, with room for what packing writes past its end, copies of rows, and the unfinished sums."""
         tile, dtype = self.tile, self.dtype
         packed = self.block // tile.columns * self.panel_size + tile.lanes * tile.columns if self.packs else 0
-        self.sums_start = SCRATCH_HEADER + packed * dtype.itemsize
+        self.rows_start = SCRATCH_HEADER + packed * dtype.itemsize
+        # An odd number of vectors between rows spreads them over the cache's sets.
+        self.row_pitch = (ceiling(self.panel_size // tile.columns, 2 * tile.lanes) * 2 + 1) * tile.lanes
+        self.row_tile = Tile(dtype, tile.rows, ceiling(tile.rows, tile.lanes), tile.lanes)
+        self.sums_start = self.rows_start + self.copies_rows * self.row_pitch * self.row_tile.columns * dtype.itemsize
         self.tile_spacing = tile.rows * self.block * smaller(self.term_blocks - 1, 1)
         sums = larger(self.group * self.tile_spacing, tile.rows * self.block)
         self.scratch_bytes = self.sums_start + sums * dtype.itemsize

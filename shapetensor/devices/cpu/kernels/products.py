@@ -9,17 +9,21 @@ from dataclasses import replace
 from math import gcd
 from typing import NamedTuple
 
+from ....compiler.contractions import dtype_of
 from ....compiler.costs import total_cost
-from ....compiler.ir import Access, Kernel
+from ....compiler.ir import Access, Kernel, dense_strides
+from ....primitives.values import Sizes
 from ....shapes.varying import assumed, larger, varies
 from ...llvm import memory
 from ...llvm.code import BOOL, I64, Integer, Register, dot
 from ...llvm.loop_shapes import unravel, vectors
 from ...llvm.memory import SCALAR, Lanes
 from ...llvm.scope import Scope
+from .factors import Factor
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted
+from .panels import Terms, packer, row_copier
 from .product_blocks import Blocking
-from .tiles import Tile, multiplier, packer, panel_strides
+from .tiles import Tile, multiplier, panel_strides
 
 _LONG_FORMULA = 20
 
@@ -86,7 +90,7 @@ class _Writer:
 
     def _element(self, operand: Access, at: dict[int, Integer]) -> Register:
         offset = dot(list(at.values()), [self.frame.size(operand.strides[loop]) for loop in at])
-        return memory.advance(self.frame.pointer(operand), self.dtype, offset)
+        return memory.advance(self.frame.pointer(operand), dtype_of(operand), offset)
 
     def _inside(self, scope: Scope, loop: int | None, position: Integer, lanes: Lanes = SCALAR) -> Scope:
         """The kernel's scope at one position of a loop of the core."""
@@ -99,20 +103,45 @@ class _Writer:
     def _pack(self, block: _Block, identity: Integer) -> _Block:
         """Pack a block, unless this thread's scratch memory still holds it."""
         cut, frame, code, tile = self.cut, self.frame, self.code, self.tile
-        across, summed = cut.vectors.strides[cut.along], cut.vectors.strides[cut.first_sum :]
-        pack = frame.link(packer(frame.target, frame.specialize, tile, across, cut.inner, summed))
+        across = cut.vectors.strides[cut.along]
+        pack = frame.link(packer(frame.target, frame.specialize, tile, cut.right, across, self._terms(cut.vectors)))
         header = frame.parameter("scratch")
         packed = memory.advance(header, BOOL, SCRATCH_HEADER)
         with code.when(memory.load(header, I64).differs(identity)):
             memory.store(header, I64, code.integer(identity))
             with code.loop(0, block.columns, tile.columns) as column:
-                start = memory.advance(block.source, self.dtype, dot([column], [frame.size(across)]))
-                frame.call(pack, start, self._panel(packed, column), block.columns - column, block.steps)
+                start = cut.right.advance(block.source, dot([column], [frame.size(across)]))
+                frame.call(pack, start, self._panel(packed, column), block.columns - column, self._count(block))
         return block._replace(source=packed)
 
+    def _terms(self, operand: Access) -> Terms:
+        return Terms(self.cut.inner, operand.strides[self.cut.first_sum :], self.cut.odd)
+
+    def _count(self, block: _Block) -> Integer:
+        """The elements that a block has along the first summed loop."""
+        if self.cut.inner or not self.cut.paired:
+            return block.steps
+        if self.cut.odd is None:
+            return block.steps * 2
+        return self.code.minimum(block.steps * 2, self._number(self.cut.odd) - block.step * 2)
+
     def _panel(self, source: Register, column: Integer) -> Register:
-        spacing = self._number(self.cut.panel_size // self.tile.columns) if self.cut.packs else 1
-        return memory.advance(source, self.dtype, dot([column], [spacing]))
+        cut = self.cut
+        if not cut.packs:
+            return cut.right.advance(source, dot([column], [cut.vectors.strides[cut.along]]))
+        return memory.advance(source, self.dtype, dot([column], [self._number(cut.panel_size // self.tile.columns)]))
+
+    def _copy_rows(self, source: Register, rows: int, row_stride: int, block: _Block) -> tuple[Register, int, Sizes]:
+        """Copy a tile's scalars as cells, in the order that they have. Gives their place, and their strides there."""
+        cut, frame, terms = self.cut, self.frame, self._terms(self.cut.scalars)
+        settings = frame.target, frame.specialize, replace(cut.row_tile, rows=rows), cut.left, row_stride, terms
+        if cut.left.is_contiguous(terms.strides[-1]) and row_stride != 1:
+            routine, strides = row_copier(*settings, cut.row_pitch), (cut.row_pitch, dense_strides((1, *cut.inner)))
+        else:
+            routine, strides = packer(*settings, rows), (1, panel_strides(cut.row_tile, cut.inner))
+        copy = memory.advance(frame.parameter("scratch"), BOOL, self._number(cut.rows_start))
+        frame.call(frame.link(routine), source, copy, rows, self._count(block))
+        return copy, *strides
 
     def _multiply(self, at: dict[int, Integer], number: Integer, block: _Block, sums: Register) -> None:
         """One tile of rows against a block, and after the last terms the rest of the kernel."""
@@ -130,10 +159,16 @@ class _Writer:
         left = cut.scalars.strides[cut.first_sum :]
         right = panel_strides(tile, cut.inner) if cut.packs else cut.vectors.strides[cut.first_sum :]
         row_stride = 0 if cut.down is None else cut.scalars.strides[cut.down]
+        cells = Factor(self.dtype, self.dtype)
+        factors = cells if cut.copies_rows else cut.left, cells if cut.packs else cut.right
+        reading = cut.ragged, factors, 1 if cut.packs else cut.vectors.strides[cut.along], cut.paired
 
         def multiply(tile: Tile, scalars: Register, sums: Register) -> None:
+            between, strides = row_stride, left
+            if cut.copies_rows:
+                scalars, between, strides = self._copy_rows(scalars, tile.rows, row_stride, block)
             routine = frame.link(
-                multiplier(frame.target, frame.specialize, tile, row_stride, cut.inner, left, right, cut.ragged)
+                multiplier(frame.target, frame.specialize, tile, between, cut.inner, strides, right, *reading)
             )
             with code.loop(0, block.columns, tile.columns) as column:
                 panel, place = self._panel(block.source, column), memory.advance(sums, self.dtype, column)
@@ -143,7 +178,7 @@ class _Writer:
             with code.when(code.integer(bottom) >= tile.rows):
                 multiply(tile, scalars, sums)
             with code.when(code.integer(bottom) < tile.rows), code.loop(0, bottom) as row:
-                own = memory.advance(scalars, self.dtype, dot([row], [frame.size(row_stride)]))
+                own = cut.left.advance(scalars, dot([row], [frame.size(row_stride)]))
                 multiply(replace(tile, rows=1), own, memory.advance(sums, self.dtype, row * self.pitch))
         else:
             multiply(tile, scalars, sums)

@@ -9,9 +9,11 @@ from ...llvm.loop_shapes import ceiling, vectors
 from ...llvm.memory import WIDEST_SHUFFLED_STRIDE, Lanes
 from ...llvm.scope import Scope
 from .chunks import Units, chunk_count
+from .factors import Factor
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted
+from .panels import Terms, packer
 from .streams import native_width
-from .tiles import Tile, packer
+from .tiles import Tile
 
 _SIDE = 64
 _SHORTEST = 8
@@ -66,7 +68,8 @@ def emit_transposing(kernel: Kernel, frame: CpuFrame, threads: int, down: int, l
             _, dtype, _, access = kernel.code[position]
             lanes = register // dtype.itemsize
             tile = Tile(dtype, 1, columns // lanes, lanes)
-            pack = frame.link(packer(frame.target, frame.specialize, tile, access.strides[along], (), (1,)))
+            layout = Factor(dtype, dtype), access.strides[along], Terms((), (1,), None)
+            pack = frame.link(packer(frame.target, frame.specialize, tile, *layout))
             turned[position] = memory.advance(frame.parameter("scratch"), BOOL, used)
             source = scope.inside(down, top).inside(along, left).address(access, dtype)[0]
             frame.call(pack, source, turned[position], right - left, bottom - top)

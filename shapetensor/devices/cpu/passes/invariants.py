@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import prod
 
-from ....compiler.contractions import operands_of
+from ....compiler.contractions import dtype_of, operands_of, with_vectors
 from ....compiler.ir import Access, Buffer, Kernel, Loop, Role, Step, Window, copying, dense_strides
 from ....compiler.loops import arranged, footprint
 from ....shapes.varying import assumed, divides, typical
-from ..kernels.product_blocks import NEAR_ROWS_BYTES
+from ..kernels.product_blocks import NEAR_ROWS_BYTES, is_paired
 from ..kernels.tiles import USUAL_ROWS, choose_tile
 from ..target import Target
 
@@ -29,16 +28,19 @@ def packed(steps: Sequence[Step], target: Target) -> Iterator[Step]:
 def with_packed_operand(product: Kernel, target: Target, copies: dict[object, Buffer]) -> tuple[Kernel | None, Kernel]:
     """What lays out a product's vector operand, unless that is among the `copies`, and the product that reads it."""
     product, order = _in_panels(product, target)
-    _, vectors, total = operands_of(product)
-    dtype = product.code[total].dtype
+    _, vectors, _ = operands_of(product)
+    dtype, last = dtype_of(vectors), len(product.extents) - 1
+    if is_paired(product, target) and divides(2, product.extents[last]):  # each pair of terms lies together
+        loops: list[tuple[int, int | None, int]] = [(extent, loop, 1) for loop, extent in enumerate(product.extents)]
+        loops[last:] = [(product.extents[last] // 2, last, 2), (2, last, 1)]
+        product, order = product.with_loops(loops, (*product.reduced, True)), [*order, last + 1]
+        vectors = operands_of(product)[1]
     extents = tuple(extent if stride else 1 for extent, stride in zip(product.extents, vectors.strides))
     strides = tuple(new if old else 0 for new, old in zip(dense_strides(extents, order), vectors.strides))
     buffer = Buffer(prod(extents), dtype)
     copy = arranged(copying(extents, dtype, vectors, Access(buffer, 0, strides)), order)
     packed = copies.setdefault((copy.extents, *copy.loads()), buffer)
-    code, place = list(product.code), product.code[product.code[total].arguments[0]].arguments[1]
-    code[place] = code[place]._replace(detail=Access(packed, 0, strides))
-    return copy if packed is buffer else None, replace(product, code=code)
+    return copy if packed is buffer else None, with_vectors(product, Access(packed, 0, strides))
 
 
 def is_scattered(product: Kernel) -> bool:
