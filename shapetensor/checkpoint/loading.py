@@ -154,6 +154,8 @@ def _restore(entries: dict[str, Any], places: dict[str, Place]) -> None:
     for key, place in places.items():
         if place.is_unstepped(entries) and _is_blank(entries.get(key), cell := place.get()):
             entries[key] = np.broadcast_to(cell.dtype.numpy.type(0), cell.sizes)  # which takes no memory
+        if place.is_tally:
+            entries.setdefault(key, np.zeros((), np.int64))
         if key not in entries or isinstance(entry := entries[key], Unreadable):
             continue
         item = place.get()

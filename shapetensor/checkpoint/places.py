@@ -12,6 +12,7 @@ import numpy as np
 from ..data import Batches
 from ..optim.optimizer import Optimizer
 from ..tensor.containers import Holder, children, rebuild
+from ..tensor.gradients import Gradients
 from ..tensor.state import Buffer, Cell
 from ..tensor.tensor import Tensor
 from .histories import SCALARS, from_json, is_record, to_json
@@ -24,6 +25,7 @@ class Place:
     get: Callable[[], Any]
     put: Callable[[Any], None] | None
     counter: tuple[str, int] | None = None  # of an optimizer's state: the key and position of its count of steps
+    is_tally: bool = False  # a count that a file leaves out while it is zero
 
     @property
     def is_array(self) -> bool:
@@ -91,6 +93,10 @@ def _visit(key: str, place: Place, in_holder: bool, ancestors: frozenset[int]) -
     if is_data or isinstance(item, (Cell, Batches, np.random.Generator)):
         yield key, place
     elif (items := children(item)) is None:
+        if not in_holder and isinstance(item, Gradients):
+            raise TypeError(
+                f"Gradients have no paths of their own: save gradients.by_path(model){f' as {key}' * bool(key)}"
+            )
         if not in_holder:
             raise TypeError(
                 f"{key or 'the object'} is a {type(item).__name__}, which a checkpoint cannot hold: "
@@ -103,7 +109,8 @@ def _visit(key: str, place: Place, in_holder: bool, ancestors: frozenset[int]) -
             if isinstance(item, Optimizer) and name == "_state":
                 yield from _state_of(f"{key}." if key else "", item._state)
                 continue
-            inner = Place(partial(_same, child), None) if in_holder else _inside(place, position, name)
+            is_tally = isinstance(item, Optimizer) and name == "skipped"
+            inner = Place(partial(_same, child), None, None, is_tally) if in_holder else _inside(place, position, name)
             yield from _visit(f"{key}.{name}" if key else str(name), inner, in_holder, ancestors | {id(item)})
 
 

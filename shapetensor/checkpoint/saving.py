@@ -56,6 +56,8 @@ def gather(obj: object, name: str) -> Contents:
             key, item = key or name, place.get()
             if key == formats.METADATA or "\0" in key:
                 raise CheckpointError(f"a checkpoint cannot have the key {key!r}: rename it")
+            if place.is_tally and not item.item():
+                continue
             if not place.is_array:
                 contents.values[key] = place.value()
             elif place.is_unstepped(contents.arrays) and not compact(item.numpy()).any():

@@ -24,11 +24,21 @@ from ..tensor.tensor import Tensor
 from .statements import holds, raise_if
 
 
-def _has_nan(values: Iterable[Value]) -> Value:
+def _anywhere(test: Callable[[Value], Value], values: Iterable[Value]) -> Value:
     found = hold(np.array(False))
     for value in settle_all([detached(one) for one in values if one.dtype in INEXACT and one.size]):
-        found = found | moved(reduce_max(value != value, axes=tuple(range(value.ndim)), keep=False), None)
+        found = found | moved(reduce_max(test(value), axes=tuple(range(value.ndim)), keep=False), None)
     return found
+
+
+def _has_nan(values: Iterable[Value]) -> Value:
+    return QUIET.copy().run(_anywhere, lambda value: value != value, values)
+
+
+def _place(what: str, origin: Origin) -> str:
+    name = origin.operation or "a tape from before the `with`"
+    places = [*[f"in {origin.layer}"] * bool(origin.layer), *[f"at {origin.file}:{origin.line}"] * bool(origin.line)]
+    return ", ".join([f"{what} {name}", *places])
 
 
 def _values_in(root: object) -> list[Value]:
@@ -50,7 +60,7 @@ def _cause(arguments: Sequence[Any]) -> str:
         arguments[0], Holder
     )
     for name, values in (*((f"its {path}", [one.read()]) for path, one in cells), ("its input", _values_in(arguments))):
-        if holds(QUIET.copy().run(_has_nan, values)):
+        if holds(_has_nan(values)):
             return f": it was already in {name}"
     return ""
 
@@ -63,12 +73,13 @@ class _Nans(Timeline):
     def __init__(self) -> None:
         super().__init__()
         self._failed = WeakKeyDictionary[Tracer, Value]()  # whether an earlier check in each trace fails
+        self._infinity: tuple[object, str] = None, ""  # a walk, known by its heap, and its first
 
     def operation(self, proceed: Proceed, name: str, arguments: Sequence[Any]) -> Any:
         def checked() -> Any:
             returned = proceed()
             if (values := _values_in(returned)) and (isinstance(arguments[0], Holder) or _values_in(arguments)):
-                self._check("the result of {}", values, partial(_cause, arguments))
+                self._check("the result of", values, partial(_cause, arguments))
             return returned
 
         return super().operation(proceed if self.is_inside or not arguments else checked, name, arguments)
@@ -80,24 +91,28 @@ class _Nans(Timeline):
             is_whole = origin is not None and origin.is_whole
             for operand in filter(walk.wants, entry.operands):
                 if not (is_whole and operand.pullback and self.origin_at(-operand.order) is origin):
-                    self._check("the gradient through {}", _shares(walk.pending.get(operand.order)))
+                    self._check_shares(list(_shares(walk.pending.get(operand.order))), walk)
 
         return super().pullback(proceed if self.is_inside else checked, entry, walk)
+
+    def _check_shares(self, shares: list[Value], walk: Any) -> None:
+        """A NaN in a backward pass mostly comes from infinities that meet, so the first of those is told too."""
+        noted = self._infinity[1] if self._infinity[0] is walk.heap else ""
+        self._check("the gradient through", shares, lambda: noted)
+        if not noted and holds(_anywhere(lambda value: abs(value) == np.inf, shares)):
+            place = _place("the gradient through", self.current or Origin())
+            self._infinity = walk.heap, f"\nafter an infinity in {place}"
 
     def writing(self, proceed: Proceed, cells: Sequence[Any], values: Sequence[Value]) -> Any:
         weights = [value for cell, value in zip(cells, values) if isinstance(cell, Param)]
         if weights and self.current is not None and self.current.is_whole:
-            self._check("the weights after a step of {}", weights)
+            self._check("the weights after a step of", weights)
         return proceed()
 
     def _check(self, what: str, values: Iterable[Value], cause: Callable[[], str] = str) -> None:
         origin, tracer = self.current or Origin(), CONTEXT.capture
-        places = [
-            what.format(origin.operation or "a tape from before the `with`"),
-            *[f"in {origin.layer}"] * bool(origin.layer),
-        ]
-        message = "NaN in " + ", ".join(places + [f"at {origin.file}:{origin.line}"] * bool(origin.line))
-        failed = QUIET.copy().run(_has_nan, values)
+        message = f"NaN in {_place(what, origin)}"
+        failed = _has_nan(values)
         if tracer is not None and is_symbolic(failed):  # a program may run its checks in any order
             earlier = self._failed.get(tracer, hold(np.array(False)))
             self._failed[tracer] = earlier | failed

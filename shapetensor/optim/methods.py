@@ -38,8 +38,9 @@ class SGD(Optimizer):
         *,
         decoupled_weight_decay: bool = False,
         no_decay: object = (),
+        skip_nonfinite: bool = False,
     ) -> None:
-        super().__init__(model, lr, weight_decay, no_decay, ["momentum_buffer"] if momentum else [])
+        super().__init__(model, lr, weight_decay, no_decay, ["momentum_buffer"] if momentum else [], skip_nonfinite)
         self.momentum = in_range("momentum", momentum)
         self.dampening = in_range("dampening", dampening, 0, 1, closed=True)
         if nesterov and (dampening or not momentum):
@@ -84,8 +85,10 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         *,
         no_decay: object = (),
+        skip_nonfinite: bool = False,
     ) -> None:
-        super().__init__(model, lr, weight_decay, no_decay, ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * amsgrad])
+        state = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * amsgrad]
+        super().__init__(model, lr, weight_decay, no_decay, state, skip_nonfinite)
         first, second = betas
         self.betas = in_range("betas[0]", first, 0, 1), in_range("betas[1]", second, 0, 1)
         self.eps = in_range("eps", eps)
@@ -120,8 +123,9 @@ class AdamW(Adam):
         amsgrad: bool = False,
         *,
         no_decay: object = (),
+        skip_nonfinite: bool = False,
     ) -> None:
-        super().__init__(model, lr, betas, eps, weight_decay, amsgrad, no_decay=no_decay)
+        super().__init__(model, lr, betas, eps, weight_decay, amsgrad, no_decay=no_decay, skip_nonfinite=skip_nonfinite)
 
 
 class RMSprop(Optimizer):
@@ -139,9 +143,10 @@ class RMSprop(Optimizer):
         *,
         decoupled_weight_decay: bool = False,
         no_decay: object = (),
+        skip_nonfinite: bool = False,
     ) -> None:
         state = ["square_avg", *["grad_avg"] * centered, *["momentum_buffer"] * bool(momentum)]
-        super().__init__(model, lr, weight_decay, no_decay, state)
+        super().__init__(model, lr, weight_decay, no_decay, state, skip_nonfinite)
         self.alpha, self.eps = in_range("alpha", alpha, 0, 1, closed=True), in_range("eps", eps)
         self.momentum, self.decoupled_weight_decay = in_range("momentum", momentum), decoupled_weight_decay
 

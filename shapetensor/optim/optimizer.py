@@ -17,7 +17,9 @@ from ..nn.parameters import cells_in, move_cells
 from ..primitives import elementwise as op
 from ..primitives.layout import narrow, reshape
 from ..primitives.quiet import quiet
-from ..primitives.values import NumpyDtype, Value, detached, double
+from ..primitives.reductions import reduce_max
+from ..primitives.transfer import backend_of, moved
+from ..primitives.values import NumpyDtype, Value, detached, double, hold
 from ..shapes.dims import ShapeError
 from ..shapes.sizes import difference, show
 from ..tensor.containers import Holder, gathered, walk
@@ -99,16 +101,27 @@ class Optimizer(Holder):
     """The base of the optimizers. A subclass names its state and gives `_step`, the formula for one parameter,
     which may depend on its public attributes and on nothing else.
 
-    `steps` counts each parameter's updates.
+    `steps` counts each parameter's updates. With `skip_nonfinite`, an update in which any gradient holds a NaN or an
+    infinity changes nothing but `skipped`, which counts those.
     """
 
-    def __init__(self, model: object, lr: float, weight_decay: float, no_decay: object, state: Sequence[str]) -> None:
+    def __init__(
+        self,
+        model: object,
+        lr: float,
+        weight_decay: float,
+        no_decay: object,
+        state: Sequence[str],
+        skip_nonfinite: bool = False,
+    ) -> None:
         self._subject = _Subject(gathered(model))
         parameters = self._subject.parameters
         self.weight_decay = in_range("weight_decay", weight_decay)
         self._undecayed = _paths_of(gathered(no_decay), parameters)
         self._lr: Buffer[Any, Any, Any] = Buffer(Cpu().tensor(in_range("lr", lr), dtype=f64))
         self.steps: Buffer[Any, Any, Any] = Buffer(Cpu().zeros((len(parameters),), dtype=i64))
+        self.skip_nonfinite = bool(skip_nonfinite)
+        self.skipped: Buffer[tuple[()], i64, Any] = Buffer(Cpu().zeros((), dtype=i64))
         # Zeros take no memory until they are stepped, and with them all here a step under `jit` makes no state.
         self._state = {
             path: {name: wide_zeros(parameter) for name in [*state, *["remainder"] * (parameter.dtype.numpy in HALVES)]}
@@ -159,12 +172,13 @@ class Optimizer(Holder):
                 cells += (parameter, *state.values())
                 layout.append((index, 0.0 if path in self._undecayed else self.weight_decay, *state))
                 stepped.append(gradient)
-        settings = [item for item in vars(self).items() if item[0] != "steps" and item[0][0] != "_"]
+        cells += [self.skipped] * self.skip_nonfinite
+        settings = [item for item in vars(self).items() if item[0] not in ("steps", "skipped") and item[0][0] != "_"]
         values = [self._lr.read(), *stepped, *read_all(cells)]
         write(zip(cells, staged(partial(self._updated, layout), (type(self), repr(settings), *layout), values)))
 
     def _updated(self, layout: list[tuple[Any, ...]], lr: Value, *values: Value) -> list[Value]:
-        """The new step counts, and each parameter's new weight and state.
+        """The new step counts, each parameter's new weight and state, and perhaps the count of skipped steps.
 
         `layout` has each stepped parameter's index, decay and names of state. `values` are their gradients, and
         then the old values of what is returned.
@@ -188,7 +202,7 @@ class Optimizer(Holder):
             else:
                 weight = self._step(stored, gradient, state, decay, *numbers)
             new += (weight, *state.values())
-        return new
+        return _unless_nonfinite(values[: len(layout)], values[len(layout) :], new) if self.skip_nonfinite else new
 
     def _step_parts(
         self, weight: Value, gradient: Value, state: dict[str, Value], decay: float, shared: list[Value]
@@ -253,8 +267,21 @@ class Optimizer(Holder):
             f"{name}={value!r}"
             for name, value in vars(self).items()
             if not name.startswith("_") and isinstance(value, (int, float, tuple))
+            if value or name != "skip_nonfinite"
         ]
         return f"{type(self).__name__}(lr={self.lr}, {', '.join(settings)})"
+
+
+def _unless_nonfinite(gradients: Sequence[Value], old: Sequence[Value], new: Sequence[Value]) -> list[Value]:
+    """The new values or the old, and then the last of the old, which counts the times that they stay."""
+    is_bad = hold(np.array(False))
+    for gradient in gradients:
+        parts = (op.real_part(gradient), op.imaginary_part(gradient)) if gradient.dtype in COMPLEXES else (gradient,)
+        for part in parts if gradient.size else ():
+            is_bad = is_bad | moved(reduce_max(~op.is_finite(part), tuple(range(part.ndim)), False), None)
+    flags = {backend: moved(is_bad, backend) for backend in map(backend_of, old)}
+    kept = [op.where(flags[backend_of(before)], before, after) for before, after in zip(old, new)]
+    return [*kept, old[-1] + op.cast(is_bad, i64.numpy)]
 
 
 def _element(numbers: Any, index: int) -> Value | Any:

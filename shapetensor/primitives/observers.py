@@ -117,4 +117,4 @@ class _ObservedContext:
 
     def run(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         proceed = partial(quiet.QUIET.copy().run, function, *arguments, **options)
-        return observed("operation", proceed, getattr(function, "__wrapped__", function).__name__, arguments)
+        return observed("operation", proceed, quiet.WRAPPERS[function].__name__, arguments)

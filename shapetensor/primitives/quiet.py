@@ -16,6 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 QUIET = Context()
 QUIET.run(np.seterr, all="ignore")
 new_context: Callable[[], Any] = QUIET.copy  # for each call of a `quiet` function. An observer puts its own here
+WRAPPERS: dict[object, Any] = {}  # of what runs in that context, for their public names
 # For a short formula that has a careful one to fall back on, should a step overflow or underflow.
 STRICT = Context()
 STRICT.run(np.seterr, all="raise")
@@ -60,9 +61,8 @@ def quiet(function: Function, guard: Guard | None = None, instead: Callable[...,
         positional=", ".join(positional),
         arguments=", ".join(positional + passed),
     )
-    if instead is not None:
-        vars(instead)["__wrapped__"] = function
     wrap = generated("quiet", text, globals())
     wrapper = wrap(instead or function, *(guard or (None, None, None)))
     wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    WRAPPERS[instead or function] = wrapper
     return wraps(function)(wrapper)  # type: ignore[return-value]

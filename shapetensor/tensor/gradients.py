@@ -15,7 +15,7 @@ from ..primitives import elementwise as op
 from ..primitives.layout import full
 from ..primitives.quiet import QUIET, quiet
 from ..primitives.reductions import reduce_sum
-from ..primitives.values import Node, Source, Tracked, Value, detached, double
+from ..primitives.values import LIVE, Node, Source, Tracked, Value, detached, double, flags_of
 from ..shapes.rules.layout import realize
 from .containers import gathered, walk
 from .marks import TAKEN, TAKINGS
@@ -24,6 +24,10 @@ from .tensor import AnyTensor, D, E, NoneTape, S, TapeError, Tensor, result
 
 INNER_GRADIENT = (
     "A gradient from backward() has no tape either: compute it with st.grad, which is recorded, or detach() it"
+)
+_INTERMEDIATE = (
+    "this tensor has no gradient, since those of intermediate results are not kept: write h = h.trace() before it "
+    "is used, or for a layer's result use st.debug.watch(model, path)"
 )
 
 
@@ -89,6 +93,8 @@ class Gradients:
         """
         found = self._find(x) if self._marks or x._source is None else self._by_source.get(x._source)
         if found is None:
+            if x._source is None and flags_of(x._value) & LIVE:
+                raise TapeError(_INTERMEDIATE)
             if x._source is None or x.dtype.numpy not in INEXACT:
                 raise TapeError(
                     "this tensor has no gradient: only parameters do, and float tensors on which trace() was "
@@ -98,6 +104,23 @@ class Gradients:
         if found.dtype is not (dtype := (x._stored if isinstance(x, Cell) else x._value).dtype):
             found = QUIET.copy().run(op.cast, found, dtype)
         return result(self._taken(x.device.place(found) if type(found) is Node else found, x._source), x.shape, x)
+
+    def by_path(self, parameters: object) -> dict[str, Tensor[Any, Any, Any, NoneTape]]:
+        """What `get` gives for each parameter of a module, or of any container, by its dotted path.
+
+        `st.save` takes that, and an optimizer's `update` takes it back. In a plain container, traced tensors count too.
+
+        >>> model = nn.Linear(2, 1)
+        >>> gradients = model(dev.tensor([3.0, 4.0]).trace()).sum().backward()
+        >>> {path: gradient.tolist() for path, gradient in gradients.by_path(model).items()}
+        {'weight': [[3.0, 4.0]], 'bias': [1.0]}
+        """
+        found: dict[Source, tuple[str, AnyTensor]] = {}
+        for path, tensor in _tensors_in("by_path", parameters):
+            if tensor._source is not None and tensor._source not in found:
+                self._find(tensor, path or "this parameter")  # so that a refusal names it
+                found[tensor._source] = path, self.get(tensor)
+        return dict(found.values())
 
     def __add__(self, other: Gradients) -> Gradients:
         if not isinstance(other, Gradients):
@@ -153,9 +176,7 @@ class Gradients:
 
     def _among(self, operation: str, parameters: object) -> tuple[AnyTensor, dict[Any, Value]]:
         """The first of a container's tensors, and the gradients that they have."""
-        tensors = [(path, item) for path, item in walk(gathered(parameters)) if isinstance(item, Tensor)]
-        if not tensors:
-            raise TypeError(f"{operation} needs a module or a container of tensors, not {type(parameters).__name__}")
+        tensors = _tensors_in(operation, parameters)
         found: dict[Any, Value] = {
             tensor._source: gradient
             for path, tensor in tensors
@@ -173,6 +194,9 @@ class Gradients:
         changed = {source: QUIET.copy().run(scale, self._by_source[source]) for source in sources}
         return Gradients._of({**self._by_source, **changed}, marks)
 
+    def __repr__(self) -> str:
+        return f"<Gradients of {len(self._by_source)} tensors: by_path(model) lists them>"
+
     def __copy__(self, memo: object = None) -> Gradients:
         """These gradients, which are immutable. Copies of their sources would be those of no tensor."""
         return self
@@ -180,7 +204,14 @@ class Gradients:
     __deepcopy__ = __copy__
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("Gradients belong to this process's tensors: pickle what get() gives for each instead")
+        raise TypeError("Gradients belong to this process's tensors: pickle what by_path() gives instead")
+
+
+def _tensors_in(operation: str, parameters: object) -> list[tuple[str, AnyTensor]]:
+    tensors = [(path, item) for path, item in walk(gathered(parameters)) if isinstance(item, Tensor)]
+    if not tensors:
+        raise TypeError(f"{operation} needs a module or a container of tensors, not {type(parameters).__name__}")
+    return tensors
 
 
 def _joint_norm(gradients: Iterable[Value]) -> Value:

@@ -55,7 +55,8 @@ def leaving(error: Exception, module: object) -> None:
     layer = layer_of(place.modules, {})
     old, place.text = place.text, f"in {layer}" * bool(layer.path)
     if place.in_message:
-        error.args = (str(error).removesuffix(f"\n{old}") + f"\n{place.text}" * bool(place.text),)
+        message = str(error).removesuffix(f"\n{old}")
+        error.args = (message if place.text in message else f"{message}\n{place.text}",)
     elif place.text:
         vars(error)["__notes__"] = [*(note for note in vars(error).get("__notes__", ()) if note != old), place.text]
     shorten(error)
