@@ -11,7 +11,7 @@ from .row import RIVALS
 _BARS = [
     ("shapetensor, jit", ("jit",), "#0b6fb8"),
     ("PyTorch, the faster of eager and compiled", ("torch", "compile"), "#e08a3c"),
-    ("The faster of ONNX Runtime and OpenVINO", ("onnxruntime", "openvino"), "#9aa3ab"),
+    ("The fastest of JAX, ONNX Runtime and OpenVINO", ("jax", "onnxruntime", "openvino"), "#9aa3ab"),
 ]
 
 

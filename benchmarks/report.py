@@ -10,6 +10,8 @@ from .limits import Limits
 from .row import ONEDNN, RIVALS, RUNNERS, Row
 from .worker import Measurement
 
+_BESIDE = {"jit / PyTorch": ("torch", "compile"), "jit / oneDNN": ONEDNN}
+
 
 @dataclass
 class Result:
@@ -61,16 +63,16 @@ def table(lines: Sequence[Sequence[str]]) -> str:
 
 def suite_tables(results: list[Result], limits: Limits | None, others: list[Result]) -> Iterator[str]:
     """The times, and where they apply, first calls with memory and the growth from a reference among `others`."""
-    lines = [["Row", *RUNNERS, "jit / fastest peer", "eager / torch", "jit / oneDNN", "Share of limit"]]
+    lines = [["Row", *RUNNERS, "jit / fastest peer", "eager / torch", *_BESIDE, "Share of limit"]]
     for result in results:
         least = max(result.row.flops / limits.flops, result.row.bytes / limits.bytes) if limits else 0
         ours = result.seconds("jit")
         times = [duration(result.seconds(runner)) for runner in RUNNERS]
         ratios = [_against(result.ratio(runner), result.row.targets.get(runner)) for runner in RIVALS]
-        ratios.append(_against(result.ratio("jit", ONEDNN), None))
+        ratios += [_against(result.ratio("jit", peers), None) for peers in _BESIDE.values()]
         lines.append([result.row.name, *times, *ratios, f"{least / ours:.0%}" if ours and least else ""])
     if len(results) > 1:
-        pairs = [*RIVALS.items(), ("jit", ONEDNN)]
+        pairs = [*RIVALS.items(), *(("jit", peers) for peers in _BESIDE.values())]
         known = [[ratio for result in results if (ratio := result.ratio(*pair))] for pair in pairs]
         means = [f"{geometric_mean(ratios):.2f}x" if ratios else "" for ratios in known]
         lines += [["Geometric mean", *[""] * len(RUNNERS), *means, ""]] * any(means)

@@ -1,12 +1,13 @@
-"""Published architectures, each written once for shapetensor and PyTorch.
+"""Published architectures, each written once for shapetensor, PyTorch and JAX.
 
-`nn` is a library's layers, under the names that the two share, and these:
+`nn` is a library's layers, under the names that PyTorch has for them, and these:
 
 | Name | Gives |
 |---|---|
 | `Block(forward, **members)` | A module whose members are layers, lists of layers, parameters or NumPy constants |
 | `parameter(*sizes)` | A parameter |
-| `concat(parts, axis)`, `split(x, count, axis)`, `like(x, other)` | The last is `x` in the other's dtype |
+| `concat(parts, axis)`, `split(x, count, axis)`, `broadcast_to(x, sizes)` | As in NumPy |
+| `like(x, other)` | `x` in the other's dtype |
 | `attention(query, key, value, mask, causal)` | Keys and values may have fewer heads than queries |
 """
 
@@ -134,11 +135,11 @@ def wavenet(nn: Any, classes: int, depth: int, width: int) -> Any:
 
 
 def _heads(x: Any, width: int) -> Any:
-    return x.reshape((*x.shape[:2], -1, width)).permute((0, 2, 1, 3))
+    return x.reshape((*x.shape[:2], -1, width)).swapaxes(1, 2)
 
 
 def _joined(x: Any) -> Any:
-    return x.permute((0, 2, 1, 3)).flatten(2)
+    return x.swapaxes(1, 2).reshape((x.shape[0], x.shape[2], -1))
 
 
 def _encoder_layer(nn: Any, width: int, heads: int, norm_first: bool) -> Any:
@@ -165,8 +166,8 @@ def _encoder_layer(nn: Any, width: int, heads: int, norm_first: bool) -> Any:
 
 def vit(nn: Any, classes: int, side: int, depth: int, width: int, heads: int) -> Any:
     def forward(self: Any, images: Any) -> Any:
-        patches = _channels_last(self.patches(images).flatten(2))
-        token = nn.like(self.token, patches).broadcast_to((patches.shape[0], 1, width))
+        patches = self.patches(images).reshape((images.shape[0], width, -1)).swapaxes(1, 2)
+        token = nn.broadcast_to(nn.like(self.token, patches), (patches.shape[0], 1, width))
         x = self.layers(nn.concat([token, patches], 1) + self.positions)
         return self.head(self.norm(x)[:, 0])
 
@@ -254,7 +255,8 @@ def llama(nn: Any, classes: int, tokens: int, depth: int, width: int, heads: int
 def recommender(nn: Any, classes: int, rows: int, width: int, fields: int, hidden: int) -> Any:
     """Whether a user clicks, from one row of a large table for each field."""
     layers = nn.Linear(fields * width, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()
-    return nn.Sequential(nn.Embedding(rows, width), lambda x: x.flatten(1), *layers, nn.Linear(hidden, classes))
+    table = nn.Embedding(rows, width)
+    return nn.Sequential(table, lambda x: x.reshape((x.shape[0], -1)), *layers, nn.Linear(hidden, classes))
 
 
 def gru(nn: Any, classes: int, width: int) -> Any:

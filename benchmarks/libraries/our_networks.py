@@ -23,17 +23,15 @@ class Block(nn.Module):
 
 
 def _attention(query: Any, key: Any, value: Any, mask: Any, causal: bool) -> Any:
-    if (sharers := query.sizes[1] // key.sizes[1]) > 1:
-        key, value = key.repeat(sharers, axis=1), value.repeat(sharers, axis=1)
-    return nn.attention(query, key, value, mask, causal=causal)
+    return nn.attention(query, key, value, mask, causal=causal, enable_gqa=True)
 
 
 _LAYERS = {name: getattr(nn, name) for name in nn.__all__} | {
     "Block": Block,
-    "ReLU6": lambda: lambda x: x.clip(0, 6),
     "parameter": lambda *sizes: nn.Param(st.Cpu().ones(sizes)),
     "concat": st.concat,
     "split": st.Tensor.split,
+    "broadcast_to": st.Tensor.broadcast_to,
     "like": lambda x, other: x.to_dtype(other.dtype),
     "attention": _attention,
 }

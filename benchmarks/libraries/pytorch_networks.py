@@ -70,6 +70,7 @@ _LAYERS = vars(nn) | {
     "parameter": lambda *sizes: nn.Parameter(torch.empty(sizes)),
     "concat": torch.cat,
     "split": torch.chunk,
+    "broadcast_to": torch.broadcast_to,
     "like": Tensor.type_as,
     "attention": _attention,
 }

@@ -15,7 +15,9 @@ from jax import Array as Tensor, lax
 from ..row import Array, Arrays, Runner, Work, importing, leaves
 from ..suites.expressions import Spelling, loss_weights
 from ..suites.inference import folded, resnet_blocks
+from ..suites.models import RATE
 from ..suites.programs import FUNCTIONS
+from .xla_networks import build
 
 Weights = dict[str, Tensor]
 
@@ -118,32 +120,17 @@ class Library:
         data, labels = arrays.pop("data"), arrays.pop("labels")
         if model == "Lstm":
             data, labels = data.swapaxes(0, 1), labels.T
-        batch = jax.device_put((np.moveaxis(data, 1, -1) if model == "Cnn" else data, labels.reshape(-1, 1)))
-        forward = partial(globals()[model.lower()], **sizes)
+        data = np.moveaxis(data, 1, -1) if model == "Cnn" else data
+        return _stepping(partial(globals()[model.lower()], **sizes), _weights(arrays), data, labels, 1e-3, 0)
 
-        def loss_of(weights: Weights, data: Tensor, labels: Tensor) -> Tensor:
-            return -jnp.take_along_axis(jax.nn.log_softmax(forward(weights, data)), labels, -1).mean()
+    def train(self, arrays: Arrays, **settings: Any) -> Work:
+        weights, forward = build(**settings)
+        return _stepping(forward, weights, arrays["data"], arrays["labels"], RATE, 0.01)
 
-        @partial(jax.jit, donate_argnums=0)
-        def adam(state: Any, batch: Any) -> Any:
-            weights, means, squares, count = state
-            loss, gradients = jax.value_and_grad(loss_of)(weights, *batch)
-            count += 1
-            means = jax.tree.map(lambda old, new: 0.9 * old + 0.1 * new, means, gradients)
-            squares = jax.tree.map(lambda old, new: 0.999 * old + 0.001 * new * new, squares, gradients)
-            rate, scale = 1e-3 / (1 - 0.9**count), (1 - 0.999**count) ** -0.5
-            weights = jax.tree.map(lambda w, m, s: w - rate * m / (jnp.sqrt(s) * scale + 1e-8), weights, means, squares)
-            return (weights, means, squares, count), loss
-
-        zeros = [{name: np.zeros_like(one) for name, one in arrays.items()} for _ in range(2)]
-        state = (*map(_weights, (arrays, *zeros)), jnp.float32(0))
-
-        def step() -> Any:
-            nonlocal state
-            state, loss = adam(state, batch)
-            return loss
-
-        return Work(step, _read, jax.block_until_ready)
+    def infer(self, arrays: Arrays, **settings: Any) -> Work:
+        (weights, forward), data = build(**settings), jnp.array(arrays["data"])
+        compiled = jax.jit(forward)
+        return Work(lambda: compiled(weights, data), _read, jax.block_until_ready)
 
     def resnet(self, arrays: Arrays, width: int) -> Work:
         images = jnp.array(np.moveaxis(arrays.pop("data"), 1, -1))
@@ -210,6 +197,37 @@ class Library:
             return loss, to_inputs, [to_layer[name] for name in arrays]
 
         return Work(lambda: value_and_gradient(weights, layer, *inputs), _read, jax.block_until_ready)
+
+
+def _stepping(forward: Any, weights: Weights, data: Array, labels: Array, lr: float, decay: float) -> Work:
+    """AdamW on cross-entropy."""
+    batch = jax.device_put((data, labels.reshape(-1, 1)))
+
+    def loss_of(weights: Weights, data: Tensor, labels: Tensor) -> Tensor:
+        logits = forward(weights, data).reshape(len(labels), -1)
+        return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels, -1).mean()
+
+    @partial(jax.jit, donate_argnums=0)
+    def adam(state: Any, batch: Any) -> Any:
+        weights, means, squares, count = state
+        loss, gradients = jax.value_and_grad(loss_of)(weights, *batch)
+        count += 1
+        means = jax.tree.map(lambda old, new: 0.9 * old + 0.1 * new, means, gradients)
+        squares = jax.tree.map(lambda old, new: 0.999 * old + 0.001 * new * new, squares, gradients)
+        kept, rate, scale = 1 - lr * decay, lr / (1 - 0.9**count), (1 - 0.999**count) ** -0.5
+        weights = jax.tree.map(
+            lambda w, m, s: w * kept - rate * m / (jnp.sqrt(s) * scale + 1e-8), weights, means, squares
+        )
+        return (weights, means, squares, count), loss
+
+    state = (weights, *(jax.tree.map(jnp.zeros_like, weights) for _ in range(2)), jnp.float32(0))
+
+    def step() -> Any:
+        nonlocal state
+        state, loss = adam(state, batch)
+        return loss
+
+    return Work(step, _read, jax.block_until_ready)
 
 
 def _weights(arrays: Arrays) -> Weights:

@@ -11,7 +11,7 @@ from ..row import ONEDNN, Array, Arrays, Row
 Draw: TypeAlias = Callable[[np.random.Generator], Array]
 
 RATE = 1e-4
-_PYTORCH = "torch", "compile", *ONEDNN
+_CONVOLUTIONAL = "resnet", "mobilenet_v2", "unet", "wavenet"
 
 
 def normal(*sizes: int) -> Draw:
@@ -22,14 +22,19 @@ def below(count: int, *sizes: int) -> Draw:
     return lambda rng: rng.integers(count, size=sizes)
 
 
+def _peers(network: str, *onednn: str) -> tuple[str, ...]:
+    """Where `Linear` does little of the work, it does not matter which library computes it."""
+    others = () if network in _CONVOLUTIONAL else onednn if network == "convnext" else (*onednn, "jax")
+    return "torch", "compile", *others
+
+
 def training(name: str, network: str, data: Draw, labels: tuple[int, ...], **sizes: Any) -> Row:
     """An AdamW step on cross-entropy."""
 
     def draw(rng: np.random.Generator) -> Arrays:
         return {"data": data(rng), "labels": rng.integers(sizes["classes"], size=labels)}
 
-    # Where `Linear` does little of the work, it does not matter which library computes it.
-    peers = _PYTORCH[:2] if network in ("resnet", "mobilenet_v2", "unet", "wavenet") else _PYTORCH
+    peers = _peers(network, *ONEDNN)
     settings = {"network": network, **sizes}
     return Row(
         f"train/{name}",
@@ -45,7 +50,7 @@ def training(name: str, network: str, data: Draw, labels: tuple[int, ...], **siz
 
 
 def inference(name: str, network: str, data: Draw, **sizes: Any) -> Row:
-    runners = "jit", *_PYTORCH[: 3 if "heads" in sizes else 2], "onnxruntime", "openvino"
+    runners = "jit", *_peers(network, "onednn"), "onnxruntime", "openvino"
     settings = {"network": network, **sizes}
     return Row(
         f"serve/{name}", "infer", lambda rng: {"data": data(rng)}, settings, runners, targets={"jit": 1}, alone=True
