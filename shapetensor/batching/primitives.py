@@ -17,6 +17,7 @@ from ..primitives.sorts import first_places, in_sorted_order
 from ..primitives.tile_transforms import mix
 from ..primitives.transfer import transfer
 from ..primitives.values import Sizes, Value
+from ..shapes.varying import interval
 from .batch import Step, batches, merged
 
 
@@ -64,12 +65,12 @@ def _permute(step: Step) -> Value:
 
 @batches(layout.sliced)
 def _slice(step: Step) -> Value:
-    return step.again(*step.operands, region=(range(step.size), *step.node.params["region"]))
+    return step.again(*step.operands, region=(interval(0, step.size), *step.node.params["region"]))
 
 
 @batches(layout.assemble)
 def _assemble(step: Step) -> Value:
-    regions = tuple([(range(step.size), *region) for region in step.node.params["regions"]])
+    regions = tuple([(interval(0, step.size), *region) for region in step.node.params["regions"]])
     return step.again(*step.whole(), regions=regions, shape=(step.size, *step.node.shape))
 
 

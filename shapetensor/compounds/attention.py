@@ -34,7 +34,7 @@ def attend(
     scores = _product(query, key, "qe", "ke", "qk")
     queries, keys = scores.shape[-2:]
     if causal and queries > 1:  # the last query sees the last key
-        last_seen = reshape(iota(queries, "int32") + (keys - queries), (queries, 1))
+        last_seen = reshape(op.add(iota(queries, "int32"), keys - queries), (queries, 1))
         masks = (*masks, broadcast(iota(keys, "int32"), (queries, keys)) <= last_seen)
     for mask in masks:
         scores = op.where(mask, scores, -inf) if mask.dtype == op.BOOL else scores + op.widen(mask)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..primitives.contraction import contract
 from ..primitives.layout import assemble, full, move_axis, reshape, row_major, sliced, whole
 from ..primitives.values import Value
+from ..shapes.varying import extents, interval, length
 from .compound import Compound
 from .geometry import Geometry, cover, unfold
 
@@ -64,9 +65,9 @@ def _phases(size: int, kernel: int, stride: int, dilation: int, before: int) -> 
     for first in range(min(stride, size)):
         reaching = [tap for tap in range(kernel) if (first + before - tap * dilation) % stride == 0]
         if reaching:
-            positions, gap = range(first, size, stride), dilation // shared
+            positions, gap = interval(first, size, stride), dilation // shared
             start = (first + before - reaching[-1] * dilation) // stride
-            reads = range(start, start + len(positions) + gap * (len(reaching) - 1))
+            reads = interval(start, start + length(positions) + gap * (len(reaching) - 1))
             phases.append(_Phase(positions, range(reaching[0], kernel, stride // shared)[::-1], reads, gap))
     return phases
 
@@ -88,21 +89,21 @@ def convolve_transposed(y: Value, weight: Value, /, *, geometry: Geometry) -> Va
         if prod(geometry.kernel) > 1:  # so that the result has its channels last
             weight = move_axis(row_major(move_axis(weight, -spatial - 1, -1)), -1, weight.ndim - spatial - 1)
         tiles = contract(y, weight, spec=f"{output},{filters}->{interleaved}")
-        padded = reshape(tiles, (*leading, *map(len, geometry.spans())))
+        padded = reshape(tiles, (*leading, *extents(geometry.spans())))
         return _merged(
-            cover(padded, [range(pad, pad + n) for pad, n in zip(geometry.before, geometry.inputs)]), 1, groups
+            cover(padded, [interval(pad, pad + n) for pad, n in zip(geometry.before, geometry.inputs)]), 1, groups
         )
 
     by_axis = list(map(_phases, geometry.inputs, geometry.kernel, geometry.stride, geometry.dilation, geometry.before))
     shape = (*leading, *geometry.inputs)
     if not all(by_axis):
         return _merged(full(shape, 0, y.dtype), 1, groups)
-    spans = [range(min(one.reads.start for one in axis), max(one.reads.stop for one in axis)) for axis in by_axis]
+    spans = [interval(min(one.reads.start for one in axis), max(one.reads.stop for one in axis)) for axis in by_axis]
     padded, pieces, regions = cover(y, spans), [], []
     for phase in product(*by_axis):
         positions, flipped, reads, dilation = zip(*phase)
         part = cover(
-            padded, [range(read.start - span.start, read.stop - span.start) for read, span in zip(reads, spans)]
+            padded, [interval(read.start - span.start, read.stop - span.start) for read, span in zip(reads, spans)]
         )
         kernel = sliced(weight, region=(*whole(weight.shape[:-spatial]), *flipped))
         unfolded = unfold(part, kernel.shape[-spatial:], (1,) * spatial, dilation)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..primitives.layout import embed, full, sliced, whole, windows
 from ..primitives.values import Sizes, Value
+from ..shapes.varying import extents, interval
 
 
 class Geometry(NamedTuple):
@@ -21,7 +22,7 @@ class Geometry(NamedTuple):
     def spans(self) -> list[range]:
         """The positions that the windows cover on each axis, counted from the input's first."""
         return [
-            range(-pad, (count - 1) * step + (taps - 1) * gap + 1 - pad)
+            interval(-pad, (count - 1) * step + (taps - 1) * gap + 1 - pad)
             for count, taps, step, gap, pad in zip(self.outputs, self.kernel, self.stride, self.dilation, self.before)
         ]
 
@@ -29,13 +30,13 @@ class Geometry(NamedTuple):
 def cover(x: Value, spans: Sequence[range]) -> Value:
     """The last axes at these positions, with zeros where they lie outside."""
     leading = x.shape[: x.ndim - len(spans)]
-    shape = (*leading, *map(len, spans))
-    inside = [range(max(span.start, 0), min(span.stop, size)) for span, size in zip(spans, x.shape[len(leading) :])]
+    shape = (*leading, *extents(spans))
+    inside = [interval(max(span.start, 0), min(span.stop, size)) for span, size in zip(spans, x.shape[len(leading) :])]
     if not all(inside):
         return full(shape, 0, x.dtype)
     if (region := (*whole(leading), *inside)) != whole(x.shape):
         x = sliced(x, region=region)
-    placed = [range(kept.start - span.start, kept.stop - span.start) for kept, span in zip(inside, spans)]
+    placed = [interval(kept.start - span.start, kept.stop - span.start) for kept, span in zip(inside, spans)]
     return embed(x, (*whole(leading), *placed), shape)
 
 

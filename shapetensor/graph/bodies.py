@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ..primitives.observers import OBSERVERS, following, observed
-from ..primitives.values import Node, Operation, Value, as_node, leaf, placeholder
+from ..primitives.values import SIZED, Node, Operation, Value, as_node, leaf, placeholder
 from .answers import calls_back
 from .control import cond, graphs_in
 from .graph import Graph, applied
@@ -34,7 +34,7 @@ def started(results: list[Node]) -> Sequence[Value]:
     node, capture = results[0].operands[0], CONTEXT.capture
     if capture is not None and capture.token is not None and any(one.effects for one in graphs_in(node.params)):
         for one in (node, *results):
-            one.trace = one.trace or capture.token
+            one.trace = capture.token if one.trace in (None, SIZED) else one.trace
         for one in results if calls_back(node) else results[:1]:
             capture.keep(one)
     if node.trace is not None:
@@ -48,9 +48,9 @@ def _closed(graphs: list[Graph], operands: Sequence[Value], fixed: int) -> tuple
 
     A graph without outputs gets one, since it is only through a result that a node can be kept.
     """
-    nodes = [graph.nodes() for graph in graphs]
+    nodes = [graph.fixed() for graph in graphs]
     kept = sorted(set(range(fixed)).union(*(graph.read_inputs() for graph in graphs)))
-    constants = {_identity(node): node for own in nodes for node in own if node.primitive is None}
+    constants = {_identity(node): node for own in nodes for node in own}
 
     def closed(graph: Graph, own: list[Node]) -> Graph:
         token, old = object(), [graph.inputs[position] for position in kept]
@@ -73,6 +73,8 @@ def _closed(graphs: list[Graph], operands: Sequence[Value], fixed: int) -> tuple
 
 
 def _identity(constant: Node) -> Hashable:
+    if constant.trace is SIZED:
+        return id(constant)
     if constant.array is None:
         raise JitError("a tensor from a trace that has ended was used: return it from that function instead")
     is_number = not constant.shape and constant.backend is None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..primitives.observers import following
 from ..primitives.primitive import Kind, pick
-from ..primitives.values import Node, Sizes, Value, hold, placeholder
+from ..primitives.values import SIZED, Node, Sizes, Value, hold, placeholder
 from ..shapes.varying import Example
 
 _NEW = itemgetter(1)
@@ -102,6 +102,12 @@ class Graph:
         """The positions of the inputs that anything depends on."""
         read = {*map(id, self.roots), *(id(one) for node in self.nodes() for one in node.operands)}
         return [position for position, node in enumerate(self.inputs) if id(node) in read]
+
+    def fixed(self) -> list[Node]:
+        """The constants and the work on varying sizes alone, where anything else reads them."""
+        nodes = self.nodes()
+        read = {*map(id, self.roots), *(id(one) for node in nodes if node.trace is not SIZED for one in node.operands)}
+        return [node for node in nodes if id(node) in read and (node.primitive is None or node.trace is SIZED)]
 
     def work(self) -> int:
         """How many elements the largest of its steps touches."""

@@ -12,6 +12,7 @@ from ..primitives.values import (
     LIVE,
     NO_MARKS,
     OPAQUE,
+    SIZED,
     Node,
     NumpyDtype,
     Tracked,
@@ -165,7 +166,7 @@ class Tracer:
         outer, unvisited, seen = [], graph.roots, set(map(id, graph.arguments))
         while unvisited:
             node = unvisited.pop()
-            if node.trace is not None and id(node) not in seen:
+            if node.trace is not None and node.trace is not SIZED and id(node) not in seen:
                 seen.add(id(node))
                 if node.primitive is None or -node.serial > self.start:
                     outer.append(node)

@@ -12,7 +12,7 @@ from ..primitives.layout import broadcast, iota, move_axis, reshape
 from ..primitives.linalg.stacks import checked
 from ..primitives.primitive import Primitive, passes_on
 from ..primitives.values import Sizes, Value
-from ..shapes.sizes import Dims
+from ..shapes.sizes import Dims, sizes_of
 from ..tensor.operands import kept, operands
 from ..tensor.operations.products import multiply_matrices
 from ..tensor.tensor import AnyTensor, Tensor, result
@@ -100,7 +100,7 @@ def for_right_side(solver: Callable[[Value], Value], a: Value, b: Value, shape: 
 
     Where one matrix serves a batch of right sides, they are solved together as its columns.
     """
-    sizes = tuple(map(int, shape))
+    sizes = sizes_of(shape)
     if b.ndim == 1:
         return reshape(solver(to_batch(as_column(b), sizes[:-1])), sizes)
     if a.ndim > 2 or b.ndim == 2:

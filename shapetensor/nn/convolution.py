@@ -10,7 +10,7 @@ from ..primitives.layout import reshape
 from ..shapes.expressions import Given
 from ..shapes.rules import spatial as rules
 from ..shapes.rules.spatial import per_axis
-from ..shapes.sizes import Dims
+from ..shapes.sizes import Dims, sizes_of
 from ..tensor.compounds import apply
 from ..tensor.declaration import Settings, layer, operation
 from ..tensor.precision import factor, product_of_factors
@@ -40,7 +40,7 @@ def _apply(
 ) -> AnyTensor:
     """A convolution whose rule has passed its arguments and given `shape`."""
     value, filters, offsets = float_values(name, x, weight, bias)
-    kernel, sizes = filters.shape[2:], tuple(map(int, shape))
+    kernel, sizes = filters.shape[2:], sizes_of(shape)
     spatial = len(kernel)
     steps, gaps = per_axis("stride", stride, spatial), per_axis("dilation", dilation, spatial)
     before = tuple([pad for pad, _ in rules.margins(padding, kernel, steps, gaps)])

@@ -11,6 +11,7 @@ from ..primitives.quiet import quiet
 from ..primitives.values import Value
 from ..shapes.expressions import Given
 from ..shapes.rules import sequences as rules
+from ..shapes.sizes import sizes_of
 from ..tensor.declaration import Settings, layer
 from ..tensor.operations.arrays.joins import stacked
 from ..tensor.tensor import AnyTensor, Tensor, result
@@ -112,7 +113,7 @@ class _Recurrent(Module, Generic[In, Out, E, Settings]):
             sequence = concatenate(outputs, 2) if real is None else op.where(real, concatenate(outputs, 2), 0)
 
         results = [(move_axis(sequence, 0, 1), shape), *[(stacked(part), state_shape) for part in zip(*ends)]]
-        return [result(op.cast(reshape(one, tuple(map(int, dims))), value.dtype), dims, x) for one, dims in results]
+        return [result(op.cast(reshape(one, sizes_of(dims)), value.dtype), dims, x) for one, dims in results]
 
 
 class LSTM(_Recurrent[In, Out, E, Settings]):

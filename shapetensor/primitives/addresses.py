@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .elementwise import BOOL, joint_shape, select
+from ..shapes.varying import VaryingRange, extents, interval, length, typical
+from .elementwise import BOOL, joint_shape, scalar, select
 from .indexing import gather, scatter
 from .layout import Region, assemble, broadcast, embed, full, iota, reshape, sliced, whole
 from .values import LARGE, Sizes, Value
 
+RANGES = (range, VaryingRange)
 _LONGEST_STEP = 4  # beyond it, copying the whole and then scattering is quicker than copying what lies between
 
 
@@ -20,16 +22,13 @@ class Run:
 
     positions: Value
 
-    def __len__(self) -> int:
-        return int(self.positions.size)
-
 
 def read(x: Value, spans: Sequence[range | Run | Value], arrays_first: bool = False) -> Value:
     """The elements at one span for each axis: a range, a `Run`, or an array of trusted positions.
 
     The arrays broadcast together, and their axes stand where the first of them does, or in front.
     """
-    depth = _depth([type(span) is not range for span in spans])
+    depth = _depth([type(span) not in RANGES for span in spans])
     if depth:
         x = gather(x, *_grid(spans[:depth], arrays_first))
     region: Any = (*whole(x.shape[: x.ndim - len(spans) + depth]), *spans[depth:])
@@ -38,32 +37,32 @@ def read(x: Value, spans: Sequence[range | Run | Value], arrays_first: bool = Fa
 
 def write(x: Value, spans: Sequence[range | Run | Value], arrays_first: bool, new: Value, accumulate: bool) -> Value:
     """A copy with `new` added to, or in place of, what `read` gives; `new` has as many elements as that."""
-    if all(type(span) is range for span in spans):
+    if all(type(span) in RANGES for span in spans):
         region: Region = tuple(spans)  # type: ignore[arg-type]
-        new = reshape(new, tuple(map(len, region)))
+        new = reshape(new, extents(region))
         if new.shape == x.shape:  # at most reversed
             return x + sliced(new, region) if accumulate else select(np.True_, sliced(new, region), x)
-        if x.size < LARGE:  # the fewest steps, but with temporaries as large as `x`
+        if typical(x.size) < LARGE:  # the fewest steps, but with temporaries as large as `x`
             placed = embed(new, region, x.shape)
             return x + placed if accumulate else select(embed(full(new.shape, True, BOOL), region, x.shape), placed, x)
-        if all(len(span) < 2 or abs(span.step) <= _LONGEST_STEP for span in region):
+        if all(abs(span.step) <= _LONGEST_STEP or length(span) < 2 for span in region):
             around = tuple(_around(region, x.shape))
             pieces = [sliced(x, region) + new if accumulate else new, *(sliced(x, part) for part in around)]
             return assemble(*pieces, regions=(region, *around), shape=x.shape, overlap=False)
-    depth = _depth([type(span) is not range or span != range(size) for span, size in zip(spans, x.shape)])
+    depth = _depth([type(span) not in RANGES or span != interval(0, size) for span, size in zip(spans, x.shape)])
     indices = _grid(spans[:depth], arrays_first)
     return scatter(x, reshape(new, (*joint_shape(*indices), *x.shape[depth:])), *indices, accumulate=accumulate)
 
 
 def _around(region: Region, shape: Sizes) -> Iterator[Region]:
     """Regions that together hold each element outside one, once."""
-    if 0 in map(len, region):
+    if 0 in extents(region):
         yield whole(shape)
         return
     for axis, (span, size) in enumerate(zip(region, shape)):
         (first, last), step = sorted((span[0], span[-1])), abs(span.step)
-        between = [range(first + offset, last, step) for offset in range(1, min(step, last - first))]
-        for gap in (range(first), *between, range(last + 1, size)):
+        between = [interval(first + offset, last, step) for offset in range(1, step)]
+        for gap in (interval(0, first), *between, interval(last + 1, size)):
             if gap:
                 yield (*region[:axis], gap, *whole(shape[axis + 1 :]))
 
@@ -72,7 +71,7 @@ def take(x: Value, positions: Value, axis: int) -> Value:
     """NumPy's `take`, of trusted positions."""
     if not axis:
         return gather(x, positions)
-    return read(x, [positions if at == axis else range(size) for at, size in enumerate(x.shape)])
+    return read(x, [positions if at == axis else interval(0, size) for at, size in enumerate(x.shape)])
 
 
 def along(x: Value, positions: Value, axis: int) -> list[Value]:
@@ -101,14 +100,14 @@ def _depth(needed: list[bool]) -> int:
 
 def _grid(spans: Sequence[Any], arrays_first: bool) -> list[Value]:
     """An index for every span. Counting the leading axes, not permuting them away, keeps cotangents sparse."""
-    is_array = [type(span) not in (range, Run) for span in spans]
+    is_array = [type(span) not in (*RANGES, Run) for span in spans]
     if all(is_array):
         return list(spans)
     block = len(joint_shape(*(span for span, flag in zip(spans, is_array) if flag)))
     start = is_array.index(True) if any(is_array) and not arrays_first else 0
     rank, indices, axis = block + is_array.count(False), [], 0
     for span in spans:
-        if isinstance(span, (range, Run)):
+        if isinstance(span, (*RANGES, Run)):
             positions = span.positions if isinstance(span, Run) else _positions(span)
             indices.append(_placed(positions, axis + (block if axis >= start else 0), rank))
             axis += 1
@@ -118,5 +117,7 @@ def _grid(spans: Sequence[Any], arrays_first: bool) -> list[Value]:
 
 
 def _positions(span: range) -> Value:
-    steps = iota(len(span))
-    return steps if span == range(len(span)) else steps * np.int64(span.step if len(span) > 1 else 0) + span.start
+    steps = iota(count := length(span))
+    if span == interval(0, count):
+        return steps
+    return steps * scalar(span.step if count > 1 else 0, steps) + scalar(span.start, steps)

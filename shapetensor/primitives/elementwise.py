@@ -3,12 +3,14 @@
 import operator
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
 from ..dtypes import COMPLEXES, FLOATS, HALVES, INEXACT
-from .primitive import Inferred, Kind, Primitive, composite, primitive
+from ..shapes.varying import Varying
+from .primitive import Inferred, Kind, Primitive, composite, primitive, size_of
 from .values import Array, Node, NumpyDtype, Sizes, Term, Value, detached, hold, without_gradient
 
 BOOL, F32 = np.dtype(np.bool_), np.dtype(np.float32)
@@ -28,7 +30,12 @@ def joint_shape(*operands: Value | Array) -> Sizes:
     return shape
 
 
-_broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
+@lru_cache(maxsize=1024)
+def _broadcast_shapes(first: Sizes, second: Sizes) -> Sizes:
+    pairs = list(zip_longest(first[::-1], second[::-1], fillvalue=1))[::-1]
+    if any(one != 1 and other != 1 and one != other for one, other in pairs):
+        raise ValueError(f"shape mismatch: {first} and {second} cannot be broadcast to a single shape")
+    return tuple([other if one == 1 else one for one, other in pairs])
 
 
 def real_dtype(dtype: NumpyDtype) -> NumpyDtype:
@@ -202,6 +209,8 @@ def convert(x: Value, /, dtype: NumpyDtype) -> Inferred:
 @lru_cache(maxsize=1024, typed=True)
 def constant(number: Any, dtype: NumpyDtype) -> Value:
     """A number of a formula, in which zero has no sign. NumPy takes a rank-0 array sooner than any scalar."""
+    if isinstance(number, Varying):
+        return size_of(number, dtype)
     array = np.array(dtype.type(number or 0))
     array.flags.writeable = False
     return hold(array)

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .primitive import Inferred, Kind, primitive
-from .values import Array, NumpyDtype, Sizes, Value, hold
+from ..shapes.varying import VARYING, extents, interval, varies
+from .primitive import Inferred, Kind, primitive, size_of as size_of
+from .values import Array, Node, NumpyDtype, Sizes, Value, hold
 
 # A box of positions in an array: one range, of any step, for each axis.
 Region: TypeAlias = tuple[range, ...]
@@ -24,7 +25,7 @@ COPIED = 256
 @lru_cache(maxsize=1024)
 def whole(shape: Sizes) -> Region:
     """The region of all positions."""
-    return tuple(map(range, shape))
+    return tuple([interval(0, size) for size in shape])
 
 
 @lru_cache(maxsize=1024)
@@ -98,7 +99,7 @@ def stretched(x: Value, /, shape: Sizes) -> Inferred:
 
 @primitive("slice", Kind.VIEW, lambda x, region: x[_slices(region)])
 def sliced(x: Value, /, region: Region) -> Inferred:
-    return tuple(map(len, region)), x.dtype
+    return extents(region), x.dtype
 
 
 sliced.prepare = lambda x, region: itemgetter(_slices(region))
@@ -190,6 +191,15 @@ def narrow(x: Value, axis: int, span: range) -> Value:
 
 def full(shape: Sizes, number: Any, dtype: NumpyDtype) -> Value:
     """A constant, which takes no memory for its size."""
+    if VARYING and (type(number) is Node or varies(number, *shape)):
+        element = (
+            size_of(number, dtype)
+            if varies(number)
+            else number
+            if type(number) is Node
+            else hold(np.array(number, dtype))
+        )
+        return broadcast(element, shape)
     return hold(np.ndarray(shape, dtype, np.array(number, dtype), 0, (0,) * len(shape)))
 
 
@@ -221,11 +231,11 @@ def concatenate(pieces: Sequence[Value], axis: int) -> Value:
 def _joining(axis: int, *shapes: Sizes) -> tuple[tuple[Region, ...], Sizes]:
     region, regions, start = list(whole(shapes[0])), [], 0
     for shape in shapes:
-        region[axis] = range(start, start + shape[axis])
+        region[axis] = interval(start, start + shape[axis])
         regions.append(tuple(region))
         start += shape[axis]
-    region[axis] = range(start)
-    return tuple(regions), tuple(map(len, region))
+    region[axis] = interval(0, start)
+    return tuple(regions), extents(region)
 
 
 def embed(x: Value, region: Region, shape: Sizes) -> Value:

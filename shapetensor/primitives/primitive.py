@@ -9,8 +9,23 @@ from typing import Any, Generic, Protocol, TypeAlias, overload
 import numpy as np
 from typing_extensions import ParamSpec, TypeVar
 
+from ..shapes.varying import VARYING, Varying, holds_varying
 from .generated import generated
-from .values import LARGE, LIVE, NO_MARKS, Kind as Kind, Node, NumpyDtype, Pullback, Sizes, Term, Tracked, Value, hold
+from .values import (
+    LARGE,
+    LIVE,
+    NO_MARKS,
+    SIZED,
+    Kind as Kind,
+    Node,
+    NumpyDtype,
+    Pullback,
+    Sizes,
+    Term,
+    Tracked,
+    Value,
+    hold,
+)
 
 Inferred: TypeAlias = tuple[Sizes, NumpyDtype]
 P = ParamSpec("P", default=...)
@@ -25,7 +40,9 @@ def dispatcher(primitive, kernel, work, grows, joins_graphs):
         marks = NO_MARKS
         tracked = deferred = False
         {unwrapping}
-        if (deferred and joins_graphs) or (grows and work and work({arguments}) >= LARGE):
+        if VARYING and joins_graphs and not deferred and holds_varying(({values}, {params})):
+            value = primitive.node({values}, {params})
+        elif (deferred and joins_graphs) or (grows and work and work({arguments}) >= LARGE):
             value = primitive._choose({values}, {params})
         elif grows:
             value = _held(kernel({arguments}))
@@ -124,7 +141,7 @@ class Primitive(Generic[P, R]):
                     return self.node(values, params)
                 value = value.array
             arrays.append(value)
-        if self.work and self.work(*arrays, **params) >= LARGE:
+        if (VARYING and holds_varying(params)) or (self.work and self.work(*arrays, **params) >= LARGE):
             return self.node(values, params)
         return _held(self.kernel(*arrays, **params))
 
@@ -133,10 +150,13 @@ class Primitive(Generic[P, R]):
         assert self.infer is not None
         operands = tuple([value if type(value) is Node else _as_node(value, values) for value in values])
         inferred = self.infer(*operands, **params)
-        if type(inferred) is not list:
-            return Node(self, operands, params, *inferred)
-        results = Node(self, operands, params, (), np.dtype(object))
-        return tuple(Node(pick, (results,), {"index": index}, *one) for index, one in enumerate(inferred))
+        is_several = type(inferred) is list
+        node = Node(self, operands, params, *(((), np.dtype(object)) if is_several else inferred))
+        if VARYING and node.trace is None and holds_varying(params):
+            node.trace = SIZED
+        if not is_several:
+            return node
+        return tuple(Node(pick, (node,), {"index": index}, *one) for index, one in enumerate(inferred))
 
     def _track(
         self,
@@ -230,10 +250,19 @@ def passes_on(function: Callable[..., Any]) -> _Caller:
     return function
 
 
+@primitive("size", Kind.STRUCTURED, lambda size, dtype: np.array(size, dtype)[()])
+def size_of(size: float, dtype: NumpyDtype) -> Inferred:
+    """A varying size, or a number that is computed from such, as a scalar."""
+    return (), dtype
+
+
 def _as_node(value: Value, beside: Sequence[Value]) -> Node:
     """An array as a leaf; a Python scalar takes the dtype of the last operand that has one."""
-    if isinstance(value, (np.ndarray, np.generic)):
+    if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, Varying):
         array = np.asarray(value)
     else:
-        array = np.array(value, [other.dtype for other in beside if hasattr(other, "dtype")][-1])
+        dtype = [other.dtype for other in beside if hasattr(other, "dtype")][-1]
+        if isinstance(value, Varying):
+            return size_of.node((), {"size": +value, "dtype": dtype})  # type: ignore[no-any-return]
+        array = np.array(value, dtype)
     return Node(None, (), {}, array.shape, array.dtype, array)

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from .elementwise import cast, where, widen
+from .elementwise import cast, constant, where, widen
 from .layout import iota, reshape
 from .values import Sizes, Value
 
@@ -26,7 +26,7 @@ def words(key: Value, count: int) -> Value:
 
 def row_keys(key: Value, shape: Sizes) -> Value:
     """A key for each row of a shape, such that their `words`, end to end, are this key's."""
-    starts = reshape(iota(prod(shape[:-1]), _U64), (*shape[:-1], 1)) * np.uint64(shape[-1])
+    starts = reshape(iota(prod(shape[:-1]), _U64), (*shape[:-1], 1)) * constant(shape[-1], _U64)
     return (key ^ starts) >> 32 << 32 | (key + starts) & np.uint64(2**32 - 1)
 
 

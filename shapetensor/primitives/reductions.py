@@ -105,4 +105,4 @@ def padded_extreme(x: Value, members: Value, fold: Fold, axes: Sizes) -> Value:
 
 def shared_out(total: Value, count: int) -> Value:
     """`total / count`."""
-    return total / (constant(count, total.dtype) if type(total) is NDARRAY else count)
+    return total / (constant(count, total.dtype) if type(total) is NDARRAY or type(count) is not int else count)

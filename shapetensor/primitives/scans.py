@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import COMPLEXES, INEXACT
+from ..shapes.varying import interval
 from .layout import narrow
 from .primitive import Inferred, Kind, primitive
 from .values import Array, Value
@@ -31,7 +32,7 @@ def _running(function: np.ufunc) -> Callable[[Array, int], Any]:
 
 def reverse(x: Value, axis: int) -> Value:
     """One axis backwards."""
-    return narrow(x, axis, range(x.shape[axis])[::-1])
+    return narrow(x, axis, interval(x.shape[axis] - 1, -1, -1))
 
 
 def _infer(x: Value, /, axis: int) -> Inferred:

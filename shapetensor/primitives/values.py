@@ -21,12 +21,17 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from ..shapes.varying import VARYING, holds_varying
+
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Sizes: TypeAlias = tuple[int, ...]
 NumpyDtype: TypeAlias = np.dtype[Any]
 
 # From this many elements on, a compiled kernel repays the cost of calling it.
 LARGE = 1 << 15
+
+# The `trace` of a node that depends on varying sizes, and on no input.
+SIZED = object()
 
 _clock = count(0, -1)
 
@@ -130,7 +135,7 @@ class Node(Value):
         self.trace: Any = None
         self.backend: Any = None
         for operand in operands:
-            if operand.trace is not None:
+            if operand.trace is not None and (operand.trace is not SIZED or self.trace is None):
                 self.trace = operand.trace
             if operand.backend is not None:
                 self.backend = operand.backend
@@ -151,6 +156,8 @@ class Node(Value):
             return self
         copy = Node(self.primitive, tuple(operands), self.params, self.shape, self.dtype)
         copy.backend = self.backend
+        if VARYING and copy.trace is None and holds_varying(self.params):
+            copy.trace = SIZED
         return copy
 
     def resolve(self, array: Any) -> None:

@@ -1,9 +1,12 @@
 """The types that spell a shape."""
 
 import operator
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, SupportsIndex, TypeAlias, overload
 
 from typing_extensions import TypeAliasType, TypeVar
+
+from .varying import Varying, as_size, formula_of, number_in
 
 if TYPE_CHECKING:
     # An int at run time only: to a checker, a named axis must not pass for an unnamed one.
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
         def __int__(self) -> int: ...
         def __float__(self) -> float: ...
         def __neg__(self) -> int: ...
+        def __pos__(self) -> int: ...
         @overload
         def __add__(self, other: "int | Dim", /) -> int: ...
         @overload
@@ -59,20 +63,34 @@ class Dim(_Integer, Generic[FixedSize]):
             cls.size = operator.index(size)
 
     def __new__(cls, size: SupportsIndex | None = None, /) -> Self:
-        given = cls.size if size is None else operator.index(size)
+        given = cls.size if size is None else as_size(size)
         if given is None:
             raise ShapeError(f"axis {cls.__name__} has no fixed size: give one, as in {cls.__name__}(32)")
         if cls.size not in (None, given):
             raise ShapeError(f"axis {cls.__name__} has size {cls.size}, not {given}")
         if given < 0:
             raise ShapeError(f"axis {cls.__name__} cannot have the negative size {given}")
-        return super().__new__(cls, given)
+        if type(given) is int or cls.size is not None:
+            return super().__new__(cls, cls.size or given)
+        return varying_kind(cls)(formula_of(given))  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({int(self)})"
 
 
 Dim._axis = Dim
+
+
+@cache
+def varying_kind(kind: Any) -> Any:
+    """The class of the varying sizes that stand for those of this class. Caches tell shapes apart by their types."""
+    members = {name: getattr(kind, name) for name in ("_axis", "_slack", "size") if hasattr(kind, name)}
+    members |= {"__class__": property(lambda _: kind), "__slots__": ()}
+    members |= {
+        "__repr__": lambda size: repr(number_in(size)),
+        "__format__": lambda size, spec: format(number_in(size), spec),
+    }
+    return type(Varying.__name__, (Varying,), members)
 
 
 class One(Dim, size=1):

@@ -6,9 +6,10 @@ only `+ - * //` and the functions here, never `==`, `<` or `int()` on a size tha
 
 from functools import cache
 from math import prod
+from operator import pos
 from typing import Any, TypeAlias
 
-from .dims import Dim, One, ShapeError
+from .dims import Dim, One, ShapeError, varying_kind
 from .equality import compare
 from .symbols import (
     ANY_SIZE,
@@ -24,6 +25,7 @@ from .symbols import (
     polynomial_of,
     symbol_sized,
 )
+from .varying import Varying, as_size
 
 Dims: TypeAlias = tuple[Any, ...]
 
@@ -46,7 +48,7 @@ def is_constant(size: Any) -> bool:
 
 def name_of(size: Any) -> Any:
     """The axis name of a size, or of an axis class itself; None where there is none."""
-    kind = size if isinstance(size, type) else type(size)
+    kind = size if isinstance(size, type) else size.__class__
     return kind._axis if issubclass(kind, Dim) else size.name if kind is Symbol else None
 
 
@@ -130,6 +132,9 @@ def _names_match(first: Any, second: Any) -> bool:
 def clearer(first: Any, second: Any) -> Any:
     """Of two dims that are the same axis, the one that says more."""
 
+    if isinstance(first, Varying) or isinstance(second, Varying):
+        return min(first, second, key=lambda size: (name_of(size) is None, slack_of(size) == LOOSE))
+
     def vagueness(size: Any) -> tuple[bool, ...]:
         expression = polynomial_of(size)
         guessed = expression is None or any(one.kind == "open" for one in expression.variables)
@@ -158,7 +163,7 @@ def surely_less(first: Any, second: Any) -> bool:
 def smaller(first: Any, second: Any) -> Any:
     """The smaller of two dims: that dim if they are the same, and otherwise without a name."""
     if is_constant(first) and is_constant(second):
-        return first if same(first, second) else min(int(first), int(second))
+        return first if same(first, second) else min(+first, +second)
     if share_name(first, second) and same(first, second):
         return first if first == second else named(name_of(first), UNSIZED)
     if surely_less(first, second + 1) or surely_less(second, first + 1):
@@ -174,8 +179,13 @@ def data_dependent(size: int | None = None) -> Any:
 def unnamed(size: Any) -> Any:
     """The size without its name."""
     if type(size) is not Symbol:
-        return int(size)
+        return as_size(size)
     return size + 0 if size.expression is None else from_polynomial(size.expression)
+
+
+def sizes_of(shape: Dims) -> tuple[int, ...]:
+    """A shape without its names, as values have it."""
+    return tuple(map(pos, shape))
 
 
 def named(name: Any, size: Any, slack: int = 0) -> Any:
@@ -197,6 +207,8 @@ def loose(size: Any) -> Any:
     size = unnamed(size)
     if size is UNKNOWN or size is UNSIZED:
         return ANY_SIZE if size is UNSIZED else size
+    if isinstance(size, Varying):
+        return varying_kind(Loose)(size.formula)
     return Loose(size) if is_constant(size) else Symbol(size.expression, _slack=LOOSE)
 
 
@@ -205,7 +217,8 @@ def resized(size: Any, new: Any, slack: int = RESIZED) -> Any:
     name = name_of(size)
     if name is not None and name.size is None and not (issubclass(name, StaticName) and name.generic):
         return named(name, new, max(slack, slack_of(size)))
-    return size if name is not None and polynomial_of(new) is not None and same_size(size, new) else nameless(size, new)
+    is_known = is_constant(new) or polynomial_of(new) is not None
+    return size if name is not None and is_known and same_size(size, new) else nameless(size, new)
 
 
 def nameless(size: Any, new: Any) -> Any:

@@ -1,6 +1,5 @@
 """Shapes that users write: as a value, `(Batch(32), 3)`, or as a type, `Rank2[Batch, L[3]]`."""
 
-import operator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -8,6 +7,7 @@ from .dims import Dim, ShapeError
 from .expressions import ARITHMETIC
 from .sizes import Dims, Loose, may_have_name, name_of, named, same, show_size, surely_differ, unnamed
 from .symbols import UNKNOWN, Symbol
+from .varying import as_size
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def read_size(size: Any) -> Any:
         return expression if constant is None else constant
     if isinstance(size, bool) or not hasattr(size, "__index__"):
         raise TypeError(f"a dim is an int, L[n] or a Dim, not {size!r}")
-    return operator.index(size)
+    return as_size(size)
 
 
 def read_shape(shape: Any) -> Dims:

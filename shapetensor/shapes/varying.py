@@ -19,6 +19,8 @@ from functools import wraps
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from .polynomials import Polynomial, Variable
 
 if TYPE_CHECKING:
@@ -32,6 +34,9 @@ Evaluator: TypeAlias = Callable[[Sequence[int]], list[Any] | None]
 
 _EQUALITIES = (operator.eq, operator.ne)
 _POLYNOMIAL = (operator.add, operator.sub, operator.mul, operator.floordiv)
+
+# The examples that are in use, on any thread. While there is none, hot code does not look for varying sizes.
+VARYING: list[Example] = []
 
 
 class Formula:
@@ -68,6 +73,14 @@ class Example:
         self._explains = explains
         self._is_generic = self._relates = False
         self.axes: list[int] = [Formula(self, None, (), size).size for size in sizes]
+
+    def __enter__(self) -> Example:
+        """Code that applies primitives to its sizes runs inside `with example:`."""
+        VARYING.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        VARYING.remove(self)
 
     def apply(self, operation: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
         """The formula for a pure function of formulas and plain objects; or a number, if the formulas cancel."""
@@ -170,7 +183,7 @@ def _operand(other: Any) -> Any:
     """A formula or a Python number; None for anything else."""
     if type(other) is int or isinstance(other, Varying):
         return formula_of(other)
-    return None if not isinstance(other, Real) else int(other) if hasattr(other, "__index__") else float(other)
+    return None if not isinstance(other, Real) else int(other) if hasattr(other, "__index__") else other
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -218,7 +231,7 @@ def _looking(operation: Callable[..., Any]) -> Any:
 
 
 class Varying(_Integer):
-    """A number that is computed from sizes: an int, or after a true division a float."""
+    """A number that is computed from sizes: an int, or after a true division a float. So `isinstance` says, too."""
 
     formula: Formula
 
@@ -227,7 +240,7 @@ class Varying(_Integer):
         def __new__(cls, formula: Formula) -> Varying: ...
     else:
         __slots__ = ("formula",)
-        __array_ufunc__ = None  # so that NumPy's scalars leave arithmetic to us
+        __class__ = property(lambda self: type(self.formula.value))
 
         def __init__(self, formula):
             self.formula = formula
@@ -248,7 +261,17 @@ class Varying(_Integer):
         __ceil__, __floor__, __trunc__, __round__ = map(_unary, (math.ceil, math.floor, math.trunc, round))
         __invert__, bit_length = _unary(operator.invert), _unary(int.bit_length)
         __index__, __int__, __float__, __complex__ = map(_looking, (operator.index, int, float, complex))
-        __repr__, __format__ = map(_looking, (repr, format))
+        __repr__, __format__, __array__ = map(_looking, (repr, format, np.array))
+
+        def __getattr__(self, name):
+            if name.startswith("_") or not hasattr(self.__class__, name):
+                raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+            return self if name == "real" else getattr(number_in(self), name)
+
+        def __array_ufunc__(self, ufunc, method, *inputs, **options):
+            if isinstance(inputs[0], np.number) and ufunc in _REFLECTED and method == "__call__" and not options:
+                return getattr(self, _REFLECTED[ufunc])(inputs[0])
+            return getattr(ufunc, method)(*map(number_in, inputs), **options)
 
         def __mod__(self, other):
             if _operand(other) is None:
@@ -270,7 +293,7 @@ class Varying(_Integer):
             return self * -1
 
         def __pos__(self):
-            return self + 0
+            return self.formula.size
 
         def __abs__(self):
             return -self if self < 0 else +self
@@ -285,7 +308,28 @@ class Varying(_Integer):
             return self
 
         def __reduce__(self):
-            return type(self.formula.value), (self.formula.example.require(self.formula),)
+            return self.__class__, (self.formula.example.require(self.formula),)
+
+
+_REFLECTED = {np.add: "__radd__", np.subtract: "__rsub__", np.multiply: "__rmul__", np.floor_divide: "__rfloordiv__"}
+
+
+def number_in(size: Any) -> Any:
+    """What a varying size stands for, name and all, on the condition that it stays so; anything else as it is."""
+    return size.__class__(size.formula.example.require(size.formula)) if isinstance(size, Varying) else size
+
+
+def as_size(number: Any) -> int:
+    """`operator.index`, which leaves a varying size to vary."""
+    is_varying = VARYING and isinstance(number, Varying) and isinstance(number, int)
+    return +number if is_varying else operator.index(number)
+
+
+def holds_varying(item: Any) -> bool:
+    """Whether there is a varying size in nested tuples, lists, dicts and ranges."""
+    if isinstance(item, (tuple, list, dict)):
+        return any(map(holds_varying, item.values() if isinstance(item, dict) else item))
+    return isinstance(item, (Varying, VaryingRange))
 
 
 def typical(size: Number) -> Number:
@@ -391,7 +435,28 @@ class VaryingRange:
 
 def interval(start: int, stop: int, step: int = 1) -> range:
     """`range`, of sizes that may vary."""
-    return VaryingRange(start, stop, step) if varies(start, stop, step) else range(start, stop, step)  # type: ignore[return-value]
+    return VaryingRange(+start, +stop, +step) if varies(start, stop, step) else range(start, stop, step)  # type: ignore[return-value]
+
+
+def part_of(size: int, span: slice) -> range:
+    """`range(size)[span]`, as an `interval`."""
+    if not varies(size, span.start, span.stop, span.step):
+        return range(size)[span]
+    step = 1 if span.step is None else span.step
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def inside(bound: int | None, default: int) -> int:
+        return default if bound is None else max(bound + size, low) if bound < 0 else min(bound, high)
+
+    start, stop = (low, high) if step > 0 else (high, low)
+    return interval(inside(span.start, start), inside(span.stop, stop), step)
+
+
+def extents(spans: Iterable[range]) -> tuple[int, ...]:
+    """The `length` of each."""
+    return tuple(map(length if VARYING else len, spans))
 
 
 def length(span: range | VaryingRange) -> int:

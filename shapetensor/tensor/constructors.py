@@ -9,12 +9,13 @@ from .. import dtypes
 from ..devices.cpu.runtime.allocator import with_room
 from ..dtypes import Dtype, DtypeError, Float, Inexact, Real, f32, f64, i64
 from ..primitives import layout
-from ..primitives.elementwise import cast
+from ..primitives.elementwise import cast, divide
 from ..primitives.values import NumpyDtype, Sizes, Value, hold
 from ..shapes.dims import Size
 from ..shapes.rules import layout as rules
-from ..shapes.sizes import Dims
+from ..shapes.sizes import Dims, sizes_of
 from ..shapes.targets import read_shape
+from ..shapes.varying import larger
 from . import random
 from .declaration import Data, operation
 from .device import Device
@@ -36,7 +37,7 @@ def create(device: Device, dims: Dims, dtype: type[Dtype], formula: Formula, kin
     stored = dtypes.to_numpy(dtype)
     if not issubclass(dtype, kind):
         raise DtypeError(dtypes.cannot_make(dtype, kind))
-    return made_on(device, formula(tuple(map(int, dims)), stored), dims)
+    return made_on(device, formula(sizes_of(dims), stored), dims)
 
 
 @operation(rules.from_data, dtype="argument", exposure="constructor")
@@ -110,7 +111,7 @@ def linspace(device: Device, start: float, stop: float, n: Size, *, dtype: type[
     """
 
     def formula(sizes: Sizes, stored: NumpyDtype) -> Value:
-        share = cast(layout.iota(sizes[0]), f64.numpy) / max(sizes[0] - 1, 1)
+        share = divide(cast(layout.iota(sizes[0]), f64.numpy), larger(sizes[0] - 1, 1))
         first, last = (full(device, (), end, dtype=f64)._value for end in (start, stop))
         return cast(first * (1 - share) + last * share, stored)
 

@@ -13,9 +13,10 @@ from ..primitives.values import Array, NumpyDtype, Sizes, Value, hold
 from ..shapes.dims import ShapeError
 from ..shapes.rules.joins import stack
 from ..shapes.sizes import MAX_RANK, Dims, within_limits
+from ..shapes.varying import VARYING, typical, varies
 from . import dlpack
 from .device import Device
-from .operands import sizes_of, values_of
+from .operands import number, sizes_of, values_of
 from .tensor import AnyTensor, Scalar, Tensor
 
 _SEQUENCES = (list, tuple, range)
@@ -32,6 +33,11 @@ _RAGGED = "the rows of the nested list differ in length"
 def from_data(data: Any, dtype: NumpyDtype | None, device: Device) -> tuple[Value, Dims]:
     """A private copy of the data, and its shape."""
     sizes, leaves, kinds = _flattened(data)
+    if VARYING and varies(*leaves):
+        plain = [typical(leaf) for leaf in leaves]
+        dtype = from_data(plain, dtype, device)[0].dtype
+        leaves = [Tensor(number("tensor", one, dtype), (), device) if varies(one) else one for one in leaves]
+        kinds = {Tensor}
     if any(issubclass(kind, Tensor) for kind in kinds):
         return _from_tensors(sizes, leaves, dtype, device)
     if kinds <= _DEFAULTS.keys():

@@ -13,8 +13,10 @@ from ..dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS, DtypeError
 from ..graph.tracer import CONTEXT
 from ..primitives.elementwise import cast
 from ..primitives.indexing import check_index
-from ..primitives.values import TAPED, NumpyDtype, Sizes, Tracked, Value, double
-from ..shapes.sizes import Dims
+from ..primitives.layout import size_of
+from ..primitives.values import TAPED, NumpyDtype, Tracked, Value, double
+from ..shapes.sizes import Dims, sizes_of as sizes_of
+from ..shapes.varying import Varying, number_in
 from .state import Param
 from .tensor import AnyTensor, Scalar, Tensor
 
@@ -56,16 +58,15 @@ def tensor_shape(operation: str, operand: object) -> Dims:
     return shape_of(operand)
 
 
-def sizes_of(shape: Dims) -> Sizes:
-    """A shape without its names, as values have it."""
-    return tuple(map(int, shape))
-
-
 def number(operation: str, value: Any, dtype: NumpyDtype) -> Value:
     """A Python number in a tensor's dtype, if it fits."""
     lowest, highest = _RANGES[dtype]
     if (type(value) is int or (type(value) is float and dtype in INEXACT)) and lowest <= value <= highest:
         return _bf16(value) if dtype is _BF16 else dtype.type(float(value) if dtype in INEXACT else value)
+    if isinstance(value, Varying):
+        if (dtype in INEXACT or isinstance(value, int)) and lowest <= value <= highest:
+            return cast(size_of(+value, dtypes.f64.numpy), dtype) if dtype in INEXACT else size_of(+value, dtype)
+        value = number_in(value)
     if isinstance(value, np.generic):
         value = value.item()
     if not isinstance(value, (int, float, complex)):
@@ -153,4 +154,4 @@ def positions_in(operation: str, index: Value, size: int, *, wrap: bool = True) 
     """An integer value as positions that `gather` and `scatter` can trust; out of range is an IndexError."""
     if index.dtype not in INTEGERS:
         raise DtypeError(dtypes.not_indices(operation, dtypes.from_numpy(index.dtype)))
-    return kept(check_index(index, size=int(size), wrap=wrap))
+    return kept(check_index(index, size=+size, wrap=wrap))

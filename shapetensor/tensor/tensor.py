@@ -16,7 +16,7 @@ from ..graph.tracer import CONTEXT, JitError as JitError
 from ..graph.verifier import VERIFYING, require
 from ..primitives.values import TAPED, Array, Node, Source, Tracked, Value, detached, flags_of
 from ..shapes.dims import Shape, ShapeError
-from ..shapes.sizes import MAX_ELEMENTS, show, within_limits
+from ..shapes.sizes import MAX_ELEMENTS, show, sizes_of, within_limits
 from .device import Cpu, Device
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Tensor(TensorMethods[E, S, E, D, T], Generic[S, E, D, T]):
     @property
     def sizes(self) -> tuple[int, ...]:
         """The shape as plain ints."""
-        return tuple(map(int, self.shape))
+        return sizes_of(self.shape)
 
     @property
     def ndim(self) -> int:
@@ -219,7 +219,7 @@ def _verifying(make: Callable[..., Any], position: int) -> Any:
 
     def verified(*arguments: Any) -> Any:
         value, shape = arguments[position : position + 2]
-        require(value is None or value.shape == tuple(map(int, shape)), shape, "a tensor has its value's shape")
+        require(value is None or value.shape == sizes_of(shape), shape, "a tensor has its value's shape")
         return make(*arguments)
 
     return verified

@@ -18,6 +18,7 @@ from ..primitives.values import LIVE, TAPED, Tracked, Value, detached, flags_of,
 from ..shapes.axes import position
 from ..shapes.dims import Dim, ShapeError
 from ..shapes.sizes import difference, name_of, show, within_limits
+from ..shapes.varying import as_size
 from ..tensor.containers import Part
 from ..tensor.device import Cpu, Device
 from ..tensor.state import Param
@@ -104,8 +105,8 @@ class _Rows(Nesting):
         if isinstance(xs, (int, np.integer)) and not isinstance(xs, bool):
             if xs < 0:
                 raise ValueError(f"scan cannot take {xs} rounds")
-            size, home = xs if isinstance(xs, Dim) else int(xs), device or Cpu()
-            xs, axis = Tensor(home.place(iota(int(size))), within_limits((size,)), home), 0
+            size, home = xs if isinstance(xs, Dim) else as_size(xs), device or Cpu()
+            xs, axis = Tensor(home.place(iota(+size)), within_limits((size,)), home), 0
         super().__init__("xs", xs, numbers=False, cells=True)
         for part in self.parts:
             if is_number(part) or isinstance(part.item, np.ndarray):
@@ -180,7 +181,7 @@ def scan(
     """
     _require_functions("scan", step)
     rows = _Rows(xs, axis, Nesting("carry", carry, numbers=False, cells=True).device)
-    state, length, ys = _Carry("carry", carry, _CARRY, rows), int(rows.size), list[Nesting]()
+    state, length, ys = _Carry("carry", carry, _CARRY, rows), +rows.size, list[Nesting]()
 
     def traced_step(*values: Value) -> list[Value]:
         new, y = _pair(step(state.around(values), rows.row(values[len(state.tensors) :])))

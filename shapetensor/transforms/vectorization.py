@@ -174,7 +174,7 @@ class _Batch:
             operands.append(value if leaf is None else leaf.rows(leaf.tensor.recorded()))  # type: ignore[attr-defined]
             mapped.append(leaf is not None)
         aliases: dict[object, object] = {own: leaf.tensor._source for own, leaf in self._parameters.items()}
-        found = call_mapped(closure, operands, mapped, int(self.first.size), aliases=aliases)
+        found = call_mapped(closure, operands, mapped, +self.first.size, aliases=aliases)
         return with_leaves(returned, map(self._result, leaves, found, shapes))
 
     def _result(self, leaf: Any, value: Value, shape: tuple[Any, ...]) -> AnyTensor:

@@ -9,6 +9,7 @@ from ...primitives.elementwise import conj, joint_shape, where, widen
 from ...primitives.indexing import INDEX, gather, scatter
 from ...primitives.layout import Region, assemble, full, iota, narrow, permute, reshape, sliced, whole
 from ...primitives.values import Sizes, Value, detached
+from ...shapes.varying import interval
 from ..cotangents import AtIndices, InRegion, may_overlap
 from ..tape import Shares, derivative, joint_derivative
 
@@ -16,7 +17,7 @@ from ..tape import Shares, derivative, joint_derivative
 def _windows(g: Value, out: Value, x: Value, axis: int, size: int, step: int, dilation: int) -> Value:
     region, regions = list(whole(x.shape)), []
     for tap in range(size):
-        region[axis] = range(tap * dilation, tap * dilation + g.shape[axis] * step, step)
+        region[axis] = interval(tap * dilation, tap * dilation + g.shape[axis] * step, step)
         regions.append(tuple(region))
     overlap = may_overlap(tuple(regions))
     g = widen(g) if overlap else g

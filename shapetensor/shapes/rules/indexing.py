@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
+from .. import varying
 from ..axes import position
 from ..dims import ShapeError
 from ..sizes import (
@@ -32,6 +33,7 @@ from ..sizes import (
 )
 from ..symbols import LOOSE, polynomial_of
 from ..targets import IndexArray, read_size
+from ..varying import part_of
 from .elementwise import broadcast
 from .layout import create
 
@@ -138,7 +140,7 @@ def cut(size: Any, span: slice) -> Any:
     if not parts or (span.start is None and span.stop is None and is_constant(span.step) and abs(span.step) == 1):
         return size
     if all(map(is_constant, (size, *parts))):
-        return resized(size, len(range(*span.indices(size))))
+        return resized(size, varying.length(part_of(size, span)))
     return with_size(size, _symbolic_length(size, span))
 
 

@@ -16,6 +16,7 @@ from ...shapes.axes import position, positions
 from ...shapes.dims import Axes, Axis
 from ...shapes.rules import layers, parametric as rules
 from ...shapes.rules.elementwise import unchanged
+from ...shapes.varying import interval
 from ..compounds import apply
 from ..declaration import operation
 from ..operands import operands
@@ -208,7 +209,7 @@ def glu(x: AnyTensor, axis: Axis = -1) -> AnyTensor:
     """
     shape, at, wide = layers.glu(x.shape, axis), position(x.shape, axis), op.widen(x._value)
     half = wide.shape[at] // 2
-    gated = op.chain(narrow(wide, at, range(half)), logistic(narrow(wide, at, range(half, 2 * half))))
+    gated = op.chain(narrow(wide, at, interval(0, half)), logistic(narrow(wide, at, interval(half, 2 * half))))
     return result(op.cast(gated, x.dtype.numpy), shape, x)
 
 

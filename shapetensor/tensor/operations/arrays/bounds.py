@@ -11,6 +11,8 @@ from ....primitives.addresses import Run
 from ....primitives.indexing import INDEX
 from ....primitives.layout import iota
 from ....primitives.values import Node, Value
+from ....shapes import varying
+from ....shapes.varying import interval
 from ...operands import positions_in
 from ...tensor import JitError
 
@@ -27,8 +29,12 @@ def window(start: Value, stop: Value, step: Any, size: int) -> Run:
         )
     first, step = op.cast(start, INDEX), step or 1
     # Both bounds count from the end, or neither does: with one of each the size would be another.
-    first = op.where(first < -max(length, 0), first + size, first)
-    return Run(positions_in("a slice", iota(len(range(0, length, step))) * step + first, size, wrap=False))
+    first = op.where(first < -max(length, 0), op.add(first, size), first)
+    return Run(
+        positions_in(
+            "a slice", op.multiply(iota(varying.length(interval(0, length, step))), step) + first, size, wrap=False
+        )
+    )
 
 
 def _distance(start: Node, stop: Node) -> int | None:

@@ -18,6 +18,7 @@ from ....primitives.sorts import first_places
 from ....primitives.values import Sizes, Value, detached
 from ....shapes.rules import indexing as rules
 from ....shapes.sizes import within_limits
+from ....shapes.varying import extents
 from ...declaration import operation
 from ...operands import operands, positions_in, shape_of, sizes_of, values_of
 from ...scripts import scripted
@@ -35,7 +36,7 @@ def _part(x: Value, region: Region, shape: Sizes) -> Value:
     return reshape(sliced(x, region), shape)
 
 
-derivative(_part, lambda g, out, x, region, shape: InRegion(reshape(g, tuple(map(len, region))), region))
+derivative(_part, lambda g, out, x, region, shape: InRegion(reshape(g, extents(region)), region))
 
 
 @operation(rules.subscript, name="__getitem__", script=False)

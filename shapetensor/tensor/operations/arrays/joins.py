@@ -1,6 +1,5 @@
 """Joining tensors and cutting them apart."""
 
-import operator
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -10,6 +9,7 @@ from ....shapes.axes import position
 from ....shapes.dims import Axis
 from ....shapes.rules import joins as rules
 from ....shapes.sizes import Dims
+from ....shapes.varying import as_size, part_of
 from ...declaration import operation
 from ...operands import operands, tensor_shape
 from ...tensor import AnyTensor, result
@@ -75,8 +75,8 @@ def split(x: AnyTensor, sections: int | Sequence[int], axis: Axis = 0) -> tuple[
     >>> [part.tolist() for part in dev.arange(4).split(2)], [part.tolist() for part in dev.arange(4).split([1])]
     ([[0, 1], [2, 3]], [[0], [1, 2, 3]])
     """
-    given = list(map(operator.index, sections)) if isinstance(sections, Iterable) else operator.index(sections)
+    given = list(map(as_size, sections)) if isinstance(sections, Iterable) else as_size(sections)
     shapes, at, value = rules.split(x.shape, given, axis), position(x.shape, axis), x._value
     cuts = given if isinstance(given, list) else [part * shapes[0][at] for part in range(1, given)]
-    spans = (range(x.shape[at])[span] for span in rules.between(cuts))
+    spans = (part_of(x.shape[at], span) for span in rules.between(cuts))
     return tuple(result(narrow(value, at, span), dims, x) for span, dims in zip(spans, shapes))

@@ -1,6 +1,5 @@
 """From what stands between the brackets to a shape and a span for each axis."""
 
-import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from ....shapes.rules import indexing as rules
 from ....shapes.rules.indexing import CountedMask, Window
 from ....shapes.sizes import Dims
 from ....shapes.targets import IndexArray
+from ....shapes.varying import as_size, interval, length, part_of
 from ...operands import positions_in, remembered, sizes_of
 from ...tensor import AnyTensor, JitError, Tensor, result
 from .bounds import window
@@ -61,26 +61,27 @@ def is_reusable(items: list[Any]) -> bool:
 def resolve(shape: Dims, items: list[Any]) -> Key:
     """Check the items against a shape."""
     described, found = zip(*map(_describe, items)) if items else ((), ())
-    spare, sizes, spans = rules.spare_axes(shape, described), tuple(map(int, shape)), list[Any]()
+    spare, sizes, spans = rules.spare_axes(shape, described), sizes_of(shape), list[Any]()
     final = list(described)
     for place, (item, given) in enumerate(zip(described, found)):
         axis = len(spans)
         if item is ...:
-            spans += map(range, sizes[axis : axis + spare])
+            spans += whole(sizes[axis : axis + spare])
         elif type(item) is Window:
             spans.append(window(given.start, given.stop, given.step, sizes[axis]))
-            final[place] = Window(len(spans[-1]))
+            final[place] = Window(spans[-1].positions.size)
         elif type(item) is slice:
-            span = range(*item.indices(sizes[axis]))
-            spans.append(span if len(span) > 1 else range(span[0], span[0] + 1) if span else range(0))
+            span = part_of(sizes[axis], item)
+            is_usual = (span and span.step == 1) or length(span) > 1
+            spans.append(span if is_usual else interval(span.start, span.start + 1) if span else range(0))
         elif type(item) is IndexArray:
             spans.append(positions_in("indexing", given, sizes[axis]))
         elif type(item) is CountedMask:
             spans += given
         elif item is not None:
             start = item + sizes[axis] if item < 0 else item
-            spans.append(range(start, start + 1))
-    spans += map(range, sizes[len(spans) :])
+            spans.append(interval(start, start + 1))
+    spans += whole(sizes[len(spans) :])
     return Key(rules.subscript(shape, tuple(final)), spans, rules.arrays_go_first(described))
 
 
@@ -129,7 +130,7 @@ def _describe(item: Any) -> tuple[Any, Any]:
         return IndexArray(item.shape), item._value
     if isinstance(item, (bool, np.bool_)) or not hasattr(item, "__index__"):
         raise TypeError(f"an index is an int, a slice, None, ..., or integers or booleans in a tensor, not {item!r}")
-    return int(operator.index(item)), None
+    return as_size(item), None
 
 
 def _is_symbolic(tensor: AnyTensor) -> bool:
@@ -139,7 +140,7 @@ def _is_symbolic(tensor: AnyTensor) -> bool:
 
 def _bound(bound: Any) -> Any:
     if not isinstance(bound, Tensor):
-        return bound if bound is None or rules.has_runtime_name(bound) else operator.index(bound)
+        return bound if bound is None or rules.has_runtime_name(bound) else as_size(bound)
     if bound.shape or bound.dtype.numpy not in INTEGERS:
         raise DtypeError(f"a slice's bound is an int or an integer scalar, not {bound.dtype} of rank {bound.ndim}")
     return detached(bound._value) if _is_symbolic(bound) else bound.item()

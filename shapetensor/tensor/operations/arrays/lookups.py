@@ -58,5 +58,5 @@ def one_hot(x: AnyTensor, n: Size | type[Dim], *, dtype: type[Dtype] = f32) -> A
     dims = rules.one_hot(x.shape, n)
     labels = reshape(positions_in("one_hot", x._value, dims[-1], wrap=False), (*x.sizes, 1))
     return result(
-        op.cast(op.is_equal(labels, broadcast(iota(int(dims[-1])), sizes_of(dims))), dtypes.to_numpy(dtype)), dims, x
+        op.cast(op.is_equal(labels, broadcast(iota(+dims[-1]), sizes_of(dims))), dtypes.to_numpy(dtype)), dims, x
     )

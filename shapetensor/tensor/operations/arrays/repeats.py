@@ -1,19 +1,20 @@
 """Repeating, padding and rotating."""
 
-import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 
-from ....primitives.addresses import spread, take
-from ....primitives.layout import broadcast, concatenate, embed, narrow, reshape, whole
-from ....primitives.values import Array, Value, hold
+from ....primitives.addresses import RANGES, spread, take
+from ....primitives.indexing import INDEX
+from ....primitives.layout import broadcast, concatenate, embed, full, narrow, reshape, whole
+from ....primitives.values import Value, hold
 from ....shapes.axes import position, positions
 from ....shapes.dims import Axes, Axis, ShapeError, Size
 from ....shapes.rules import arrangements as rules
 from ....shapes.sizes import show
+from ....shapes.varying import as_size, interval
 from ...declaration import operation
 from ...operands import operands, shape_of, sizes_of
 from ...tensor import AnyTensor, result
@@ -35,12 +36,12 @@ def repeat(x: AnyTensor, repeats: Size | Sequence[int], axis: Axis | None = None
     >>> dev.tensor([1, 2]).repeat(2).tolist(), dev.tensor([1, 2]).repeat([0, 3]).tolist()
     ([1, 1, 2, 2], [2, 2, 2])
     """
-    counts = list(map(operator.index, repeats)) if isinstance(repeats, Sequence) else operator.index(repeats)
+    counts = list(map(as_size, repeats)) if isinstance(repeats, Sequence) else as_size(repeats)
     dims, at = rules.repeat(x.shape, counts, axis), 0 if axis is None else position(x.shape, axis)
     value = reshape(x._value, sizes_of(rules.along_or_flat(x.shape, axis)))
     if isinstance(counts, list):
         return result(take(value, hold(np.arange(len(counts)).repeat(counts)), at), dims, x)
-    return result(_repeated(value, at, int(counts), each=True), dims, x)
+    return result(_repeated(value, at, counts, each=True), dims, x)
 
 
 @operation(rules.tile)
@@ -50,26 +51,30 @@ def tile(x: AnyTensor, reps: Size | tuple[Size, ...]) -> AnyTensor:
     >>> dev.tensor([1, 2]).tile((2, 2)).tolist()
     [[1, 2, 1, 2], [1, 2, 1, 2]]
     """
-    counts = tuple(map(operator.index, reps if isinstance(reps, Sequence) else (reps,)))
+    counts = tuple(map(as_size, reps if isinstance(reps, Sequence) else (reps,)))
     dims = rules.tile(x.shape, counts)
     value = reshape(x._value, (1,) * (len(dims) - x.ndim) + x.sizes)
     for at, count in enumerate(counts, len(dims) - len(counts)):
-        value = value if count == 1 else _repeated(value, at, int(count), each=False)
+        value = value if count == 1 else _repeated(value, at, count, each=False)
     return result(value, dims, x)
 
 
 @lru_cache(maxsize=64)
-def _sources(size: int, before: int, after: int, mode: Any) -> list[range | Array]:
+def _sources(size: int, before: int, after: int, mode: Any) -> list[range | Value]:
     """The positions that each side repeats: a range, where they are neighbours."""
-    padded, sides = np.pad(np.arange(size), (before, after), mode), list[range | Array]()
-    for side in (padded[:before], padded[before + size :]):
-        spans = [range(side[0], side[0] + step * len(side), step) for step in (1, -1)] if len(side) else [range(0)]
-        sides.append(next((span for span in spans if np.array_equal(side, span)), side))
-    return sides
+    skip = mode == "reflect"
+    if mode != "edge" and max(before, after) + skip <= size:
+        if mode == "wrap":
+            return [interval(size - before, size), interval(0, after)]
+        return [interval(before - 1 + skip, skip - 1, -1), interval(size - 1 - skip, size - 1 - skip - after, -1)]
+    if mode == "edge":
+        return [full((before,), 0, INDEX), full((after,), size - 1, INDEX)]
+    padded = np.pad(np.arange(size), (before, after), mode)
+    return [hold(padded[:before]), hold(padded[before + size :])]
 
 
-def _side(x: Value, axis: int, sources: range | Array) -> Value:
-    return narrow(x, axis, sources) if isinstance(sources, range) else take(x, hold(sources), axis)
+def _side(x: Value, axis: int, sources: range | Value) -> Value:
+    return narrow(x, axis, sources) if isinstance(sources, RANGES) else take(x, sources, axis)  # type: ignore[arg-type]
 
 
 @operation(rules.pad)
@@ -94,11 +99,11 @@ def pad(
         raise ShapeError(f"pad fills with a scalar, not {show(shape_of(constant_values))}")
     dims = rules.pad(x.shape, pad_width, axis)
     _, (value, fill) = operands("pad", x, constant_values)
-    margins = [(at, int(before), int(after)) for at, before, after in rules.margins(x.shape, pad_width, axis)]
+    margins = [(at, as_size(before), as_size(after)) for at, before, after in rules.margins(x.shape, pad_width, axis)]
     if mode == "constant" and isinstance(fill, np.generic) and not any(fill.tobytes()):
         region = list(whole(value.shape))
         for at, before, _ in margins:
-            region[at] = range(before, before + value.shape[at])
+            region[at] = interval(before, before + value.shape[at])
         return result(embed(value, tuple(region), sizes_of(dims)), dims, x)
     for at, before, after in margins:
         size = value.shape[at]
@@ -124,8 +129,8 @@ def roll(x: AnyTensor, shift: int | tuple[int, ...], axis: Axes = None) -> AnyTe
     shifts = shift if isinstance(shift, Sequence) else (shift,) * len(axes)
     if len(shifts) != len(axes):
         raise ShapeError(f"cannot roll {len(axes)} axes of {show(x.shape)} by {len(shifts)} shifts")
-    for at, distance in zip(axes, map(operator.index, shifts)):
+    for at, distance in zip(axes, map(as_size, shifts)):
         size = value.shape[at]
         if size and (cut := -distance % size):
-            value = concatenate([narrow(value, at, range(cut, size)), narrow(value, at, range(cut))], at)
+            value = concatenate([narrow(value, at, interval(cut, size)), narrow(value, at, interval(0, cut))], at)
     return result(reshape(value, x.sizes), x.shape, x)

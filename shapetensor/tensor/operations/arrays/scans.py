@@ -11,6 +11,7 @@ from ....primitives.values import Value
 from ....shapes.axes import position
 from ....shapes.dims import Axis
 from ....shapes.rules.arrangements import along_or_flat
+from ....shapes.varying import interval
 from ...declaration import operation
 from ...operands import sizes_of
 from ...tensor import AnyTensor, result
@@ -22,8 +23,8 @@ def _shifted(x: Value, axis: int, distance: int, fill: int) -> Value:
     size = x.shape[axis]
     gap = full((*x.shape[:axis], abs(distance), *x.shape[axis + 1 :]), fill, x.dtype)
     if distance > 0:
-        return concatenate([gap, narrow(x, axis, range(size - distance))], axis)
-    return concatenate([narrow(x, axis, range(-distance, size)), gap], axis)
+        return concatenate([gap, narrow(x, axis, interval(0, size - distance))], axis)
+    return concatenate([narrow(x, axis, interval(-distance, size)), gap], axis)
 
 
 def _through_products(g: Value, out: Value, x: Value, axis: int) -> Value:

@@ -1,7 +1,5 @@
 """Sorting and ranking. NaN counts as the largest number, and of equal elements the first comes first."""
 
-import operator
-
 import numpy as np
 
 from ....autodiff.cotangents import AtIndices
@@ -18,6 +16,7 @@ from ....primitives.values import LARGE, Node, Value, detached
 from ....shapes.axes import position
 from ....shapes.dims import Axis, Size
 from ....shapes.rules import arrangements, reductions as rules
+from ....shapes.varying import as_size
 from ...declaration import Indices, operation
 from ...operands import sizes_of
 from ...tensor import AnyTensor, result
@@ -72,7 +71,7 @@ def sort(x: AnyTensor, axis: Axis = -1, *, descending: bool = False) -> AnyTenso
 def argsort(x: AnyTensor, axis: Axis = -1, *, descending: bool = False) -> AnyTensor:
     """The positions that sort an axis. Equal elements keep their order."""
     at = position(x.shape, axis)
-    return result(_places(x._value, at, int(x.shape[at]), descending), x.shape, x)
+    return result(_places(x._value, at, +x.shape[at], descending), x.shape, x)
 
 
 @operation(arrangements.topk, accepts=Ordered)
@@ -83,9 +82,9 @@ def topk(x: AnyTensor, k: Size, axis: Axis = -1, *, largest: bool = True) -> tup
     >>> values.tolist(), indices.tolist()
     ([5, 5, 3], [1, 3, 2])
     """
-    count, at, value = operator.index(k), position(x.shape, axis), x._value
+    count, at, value = as_size(k), position(x.shape, axis), x._value
     dims, _ = arrangements.topk(x.shape, count, axis)
-    indices = result(_places(value, at, int(count), largest), dims, x)
+    indices = result(_places(value, at, count, largest), dims, x)
     return result(gather(value, *along(value, indices._value, at)), dims, x), indices
 
 
