@@ -14,6 +14,7 @@ from .primitives.layout import concatenate, narrow, reshape
 from .primitives.quiet import QUIET
 from .shapes.dims import ShapeError
 from .shapes.sizes import show
+from .shapes.varying import interval
 from .tensor.containers import walk
 from .tensor.operands import tensor_shape, values_of
 from .tensor.state import Buffer, Cell, Param, StandIn
@@ -103,7 +104,7 @@ def flatten(tree: Tree) -> tuple[AnyTensor, Callable[[AnyTensor], Tree]]:
             raise ShapeError(f"this tree is made from a vector of {show((stops[-1],))}, not {show(vector.shape)}")
         new, value = list(found), vector._value
         for (position, tensor), stop in zip(varied.items(), stops):
-            piece = reshape(narrow(value, 0, range(stop - tensor.size, stop)), tensor.sizes)
+            piece = reshape(narrow(value, 0, interval(stop - tensor.size, stop)), tensor.sizes)
             new[position] = like(found[position], settle(cast(piece, tensor.dtype.numpy)))
         restored: Tree = with_leaves(structure, new)
         return restored

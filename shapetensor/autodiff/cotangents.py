@@ -47,7 +47,7 @@ def fit(share: Value, like: Value) -> Value:
     shape, dtype = like.shape, like.dtype
     if share.dtype is not dtype and share.dtype in COMPLEXES and dtype not in COMPLEXES:
         share = real_part(share)
-    if (stretched := share.shape) != shape:
+    if len(stretched := share.shape) != len(shape) or stretched != shape:
         axes, keep = _stretched_axes(stretched, shape)
         share = reshape(reduce_sum(widen(share), axes, keep), shape)
     return cast(share, dtype)

@@ -10,6 +10,7 @@ from ..primitives.elementwise import cast
 from ..primitives.observers import OBSERVERS, observed
 from ..primitives.primitive import P, Primitive, results_of
 from ..primitives.values import LIVE, Node, NumpyDtype, Pullback, Source, Tracked, Value, detached, history
+from ..shapes.varying import VARYING
 from .cotangents import PIECES, Parts, Share, fit, plus, total
 
 # The rule for one operand: `rule(g, out, *operands, **params)`.
@@ -109,7 +110,7 @@ class Walk:
         if not fits:
             if type(share) in PIECES:
                 share = Parts([share])
-            elif share.shape != (value := entry.value).shape or share.dtype is not value.dtype:
+            elif share.dtype is not (value := entry.value).dtype or VARYING or share.shape != value.shape:
                 share = fit(share, value)
         if order not in pending:
             pending[order] = share

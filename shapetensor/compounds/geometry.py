@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..primitives.layout import embed, full, sliced, whole, windows
 from ..primitives.values import Sizes, Value
-from ..shapes.varying import extents, interval
+from ..shapes.varying import extents, interval, varies
 
 
 class Geometry(NamedTuple):
@@ -27,15 +27,25 @@ class Geometry(NamedTuple):
         ]
 
 
+def _inside(span: range, size: int) -> range:
+    """A tie goes the way that most sizes do: windows that start in padding end there too, and others end short."""
+    return interval(0, min(size, span.stop)) if span.start < 0 else interval(span.start, min(span.stop, size))
+
+
+def _is_whole(span: range, size: int) -> bool:
+    """Not where that holds only for some sizes, such as those that a stride divides."""
+    return span.start == 0 and not varies(span.stop - size) and span.stop == size
+
+
 def cover(x: Value, spans: Sequence[range]) -> Value:
     """The last axes at these positions, with zeros where they lie outside."""
     leading = x.shape[: x.ndim - len(spans)]
     shape = (*leading, *extents(spans))
-    inside = [interval(max(span.start, 0), min(span.stop, size)) for span, size in zip(spans, x.shape[len(leading) :])]
+    inside = list(map(_inside, spans, x.shape[len(leading) :]))
     if not all(inside):
         return full(shape, 0, x.dtype)
-    if (region := (*whole(leading), *inside)) != whole(x.shape):
-        x = sliced(x, region=region)
+    if not all(map(_is_whole, inside, x.shape[len(leading) :])):
+        x = sliced(x, region=(*whole(leading), *inside))
     placed = [interval(kept.start - span.start, kept.stop - span.start) for kept, span in zip(inside, spans)]
     return embed(x, (*whole(leading), *placed), shape)
 

@@ -5,10 +5,11 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from ..primitives import elementwise as op
-from ..primitives.addresses import take
-from ..primitives.layout import reshape
-from ..primitives.reductions import Fold, padded_extreme, reduce_max, reduce_mean, reduce_min, reduce_sum, term_count
-from ..primitives.values import Array, NumpyDtype, Sizes, Value, hold
+from ..primitives.addresses import counted, take
+from ..primitives.layout import iota, reshape
+from ..primitives.reductions import Fold, padded_extreme, reduce_max, reduce_mean, reduce_min, reduce_sum
+from ..primitives.values import Node, NumpyDtype, Sizes, Value, hold
+from ..shapes.varying import length
 from .compound import Compound
 from .geometry import Geometry, cover, unfold
 
@@ -27,44 +28,60 @@ def _windows(padded: Value, geometry: Geometry) -> tuple[Value, Sizes]:
     return unfolded, tuple(range(padded.ndim, unfolded.ndim))
 
 
-def _within(span: range, low: int, high: int) -> Array:
-    positions = np.arange(span.start, span.stop)
-    return (positions >= low) & (positions < high)
+def _within(positions: Value, low: int, high: int) -> Value:
+    return op.is_at_most(low, positions) & op.is_less(positions, high)
 
 
-def _members(geometry: Geometry, margins: Sizes) -> Array:
+def _joint(combine: op.Binary, rows: list[Value]) -> Value:
+    """The outer combination of a row for each axis."""
+    return reduce(combine, [reshape(row, (row.size, *[1] * later)) for later, row in enumerate(rows[::-1])])
+
+
+def _is_padded(geometry: Geometry, margins: Sizes) -> bool:
+    """Whether any window reaches further outside the input than these margins."""
+    sides = zip(geometry.spans(), geometry.inputs, margins)
+    return any(span.start < -margin or span.stop > size + margin for span, size, margin in sides)
+
+
+def _members(geometry: Geometry, margins: Sizes) -> Value:
     """How many elements of each window lie in the input, or within these margins around it."""
     counts = []
     for axis, (span, size, margin) in enumerate(zip(geometry.spans(), geometry.inputs, margins)):
-        starts = np.arange(geometry.outputs[axis])[:, None] * geometry.stride[axis]
-        taps = starts + np.arange(geometry.kernel[axis]) * geometry.dilation[axis]
-        counts.append(_within(span, -margin, size + margin)[taps].sum(1))
-    return np.asarray(reduce(np.multiply.outer, counts))
+        starts = op.multiply(counted(geometry.outputs[axis], 0, 2), geometry.stride[axis])
+        taps = op.add(starts + op.multiply(iota(geometry.kernel[axis]), geometry.dilation[axis]), span.start)
+        counts.append(reduce_sum(op.cast(_within(taps, -margin, size + margin), taps.dtype), (1,), False))
+    return _joint(op.multiply, counts)
 
 
 @lru_cache(maxsize=64)  # as one array, so that the derivative shares the forward pass's work on it
-def _padding(geometry: Geometry, number: float, dtype: NumpyDtype) -> Array:
+def _padding(geometry: Geometry, number: float, dtype: NumpyDtype) -> Value:
     """Zero in the input, and the number around it."""
-    inside = [_within(span, 0, size) for span, size in zip(geometry.spans(), geometry.inputs)]
-    return np.where(reduce(np.logical_and.outer, inside), 0, number).astype(dtype)
+    sides = zip(geometry.spans(), geometry.inputs)
+    inside = [_within(iota(length(span)), -span.start, size - span.start) for span, size in sides]
+    return _held(op.where(_joint(op.bitwise_and, inside), op.constant(0, dtype), number))
 
 
-def _folded(fold: Fold, windows: Value, axes: Sizes, members: Array) -> Value:
-    """The fold of windows in which `members` elements count, and the others are neutral."""
-    if (members == term_count(windows.shape, axes)).all():
+def _held(value: Value) -> Value:
+    return value if type(value) is Node else hold(value)
+
+
+def _folded(fold: Fold, windows: Value, axes: Sizes, members: Value | None) -> Value:
+    """The fold of windows in which `members` elements count, and the others are neutral. None stands for all."""
+    if members is None:
         return fold(windows, axes, False)
     if fold is reduce_mean:
-        return reduce_sum(windows, axes, False) / hold(members.astype(windows.dtype))
-    return padded_extreme(windows, hold(members.astype(np.float32)), fold, axes)
+        return reduce_sum(windows, axes, False) / _held(op.cast(members, windows.dtype))
+    return padded_extreme(windows, _held(op.cast(members, op.F32)), fold, axes)
 
 
 @Compound
 def pool(x: Value, /, *, fold: Fold, geometry: Geometry, margins: Sizes) -> Value:
     """The fold of each window. Padding is left out, but for a mean's zeros within `margins` of the input."""
     padded = cover(op.widen(x) if fold is reduce_mean else x, geometry.spans())
-    if fold is not reduce_mean and (padding := _padding(geometry, _NEUTRAL[fold], x.dtype)).any():
-        padded = padded + hold(padding)
-    return op.cast(_folded(fold, *_windows(padded, geometry), _members(geometry, margins)), x.dtype)
+    if fold is not reduce_mean and _is_padded(geometry, (0,) * len(margins)):
+        padded = padded + _padding(geometry, _NEUTRAL[fold], x.dtype)
+    members = _members(geometry, margins) if _is_padded(geometry, margins) else None
+    return op.cast(_folded(fold, *_windows(padded, geometry), members), x.dtype)
 
 
 @Compound
@@ -88,4 +105,5 @@ def adaptive_pool(x: Value, /, *, fold: Fold, outputs: Sizes) -> Value:
     member, axes = reduce(np.logical_and.outer, members[::-1]), tuple(range(first + 1, windows.ndim, 2))
     if not member.all():
         windows = op.where(hold(member), windows, _NEUTRAL[fold])
-    return op.cast(_folded(fold, windows, axes, member.sum(tuple(range(1, member.ndim, 2)))), x.dtype)
+    counts = None if member.all() else member.sum(tuple(range(1, member.ndim, 2)))
+    return op.cast(_folded(fold, windows, axes, counts), x.dtype)

@@ -35,7 +35,7 @@ def settle_all(values: Sequence[Value]) -> list[Value]:
             _evaluate([node for node in waiting.values() if node.array is None])
     settled = list(values)
     for index, node in enumerate(nodes):
-        if type(node) is Node and node.size < LARGE and node.array is not None and node.backend is None:
+        if type(node) is Node and node.array is not None and node.size < LARGE and node.backend is None:
             if type(entry := settled[index]) is Tracked:
                 entry.value = node.array
             else:

@@ -1,6 +1,5 @@
 """The transforms, and their derivative: each is the adjoint of its inverse, but for a scale."""
 
-import operator
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -14,6 +13,7 @@ from ..primitives.values import Sizes, Value
 from ..shapes.axes import positions
 from ..shapes.dims import Axes, Axis
 from ..shapes.rules import fft as rules
+from ..shapes.varying import as_size, interval
 from ..tensor.declaration import operation
 from ..tensor.operands import tensor_shape
 from ..tensor.tensor import AnyTensor, result
@@ -46,7 +46,7 @@ def _transform(kind: rules.Kind, name: str, x: AnyTensor, s: Lengths, axes: Axes
     if norm not in _OPPOSITE_NORM:
         raise ValueError(f"the norm of {name} is 'backward', 'ortho' or 'forward', not {norm!r}")
     if s is not None:
-        s = tuple(map(operator.index, s))
+        s = tuple(map(as_size, s))
     shape = rules.over_axes(kind, name, tensor_shape(name, x), s, axes)
     lengths, value = rules.signal(kind, name, x.shape, s, axes), widen(x._value)
     last, length = list(lengths.items())[-1]
@@ -55,7 +55,7 @@ def _transform(kind: rules.Kind, name: str, x: AnyTensor, s: Lengths, axes: Axes
         sizes[last] = length // 2 + 1
     if tuple(sizes) != value.shape:
         for axis in lengths:
-            value = narrow(value, axis, range(min(sizes[axis], value.shape[axis])))
+            value = narrow(value, axis, interval(0, min(sizes[axis], value.shape[axis])))
         value = embed(value, whole(value.shape), tuple(sizes))
     value = fourier(value, kind=kind, axes=tuple(lengths), length=length, norm=norm, threads=thread_count())
     return result(cast(value, real_dtype(x.dtype.numpy)) if kind == "irfft" else value, shape, x)
@@ -126,7 +126,7 @@ def _shift(x: AnyTensor, axes: Axes, rounding: int) -> AnyTensor:
     for axis in positions(shape, axes):
         size = value.shape[axis]
         cut = (size + rounding) // 2
-        value = concatenate([narrow(value, axis, range(cut, size)), narrow(value, axis, range(cut))], axis)
+        value = concatenate([narrow(value, axis, interval(cut, size)), narrow(value, axis, interval(0, cut))], axis)
     return result(value, x.shape, x)
 
 

@@ -52,15 +52,15 @@ def _closed(graphs: list[Graph], operands: Sequence[Value], fixed: int) -> tuple
     kept = sorted(set(range(fixed)).union(*(graph.read_inputs() for graph in graphs)))
     constants = {_identity(node): node for own in nodes for node in own}
 
-    def closed(graph: Graph, own: list[Node]) -> Graph:
+    def closed(graph: Graph, read: list[Node]) -> Graph:
         token, old = object(), [graph.inputs[position] for position in kept]
         inputs = [placeholder(x.shape, x.dtype, token, None, x.backend) for x in (*old, *constants.values())]
         new, lifted = dict(zip(map(id, old), inputs)), dict(zip(constants, inputs[len(old) :]))
+        new |= {id(node): lifted[_identity(node)] for node in read}
+        own = [node for node in graph.nodes() if node.trace is not SIZED]
         for node in following(own):
-            is_constant = node.primitive is None
-            new[id(node)] = (
-                lifted[_identity(node)] if is_constant else node.with_operands([new[id(x)] for x in node.operands])
-            )
+            if node.primitive is not None:
+                new[id(node)] = node.with_operands([new[id(x)] for x in node.operands])
         outputs = [new[id(node)] for node in graph.outputs] or [leaf(np.array(False))]
         copy = verified(Graph(inputs, outputs, effects=[new[id(node)] for node in graph.effects]))
         first = slot(Graph, len(inputs), copy.structure()[0], observed("body", tuple, own) if OBSERVERS else ())

@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 
 from ..primitives.primitive import Inferred, Kind, Primitive
 from ..primitives.values import LARGE, Node, Value
+from ..shapes.varying import larger
 from .graph import Graph
 
 Item = TypeVar("Item")
@@ -63,7 +64,7 @@ def _loop_results(*operands: Node, body: Graph, carries: int, length: int | None
 
 
 def _loop_work(*operands: Value, body: Graph, length: int | None, **_: Any) -> int:
-    return LARGE if length is None else max(length, 1) * max(body.work(), _CALL * (len(body.nodes()) + 4))
+    return LARGE if length is None else larger(length, 1) * larger(body.work(), _CALL * (len(body.nodes()) + 4))
 
 
 def _cond_results(*operands: Node, if_true: Graph, if_false: Graph) -> list[Inferred]:
@@ -71,7 +72,7 @@ def _cond_results(*operands: Node, if_true: Graph, if_false: Graph) -> list[Infe
 
 
 def _cond_work(*operands: Value, if_true: Graph, if_false: Graph) -> int:
-    return max(if_true.work(), if_false.work())
+    return larger(if_true.work(), if_false.work())
 
 
 scan = Control("scan", _loop_results, _loop_work)

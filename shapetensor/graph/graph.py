@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..primitives.observers import following
 from ..primitives.primitive import Kind, pick
 from ..primitives.values import SIZED, Node, Sizes, Value, hold, placeholder
-from ..shapes.varying import Example
+from ..shapes.varying import Example, larger
 
 _NEW = itemgetter(1)
 
@@ -117,7 +117,7 @@ class Graph:
             for node in nodes[len(self.arguments) :]
             if node.primitive and node.primitive.work and node.primitive.kind is not Kind.VIEW
         ]
-        return max([*works, *[node.size for node in nodes]], default=0)
+        return larger(0, 0, *works, *[node.size for node in nodes])
 
     def rewritten(self, arguments: Iterable[Any], rule: Callable[[Node, list[Any]], Any] = applied) -> list[Any]:
         """What the roots become, if the arguments become these and each node what `rule` makes of its operands'."""

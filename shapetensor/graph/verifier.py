@@ -45,7 +45,8 @@ def _verify(node: Node) -> None:
         found = _inferred(node.operands[0])[node.params["index"]]
     elif type(found := _inferred(node)) is list:
         return
-    require((node.shape, node.dtype) == tuple(found), node, f"it has the shape and dtype {found}")
+    if (node.shape, node.dtype) != tuple(found):
+        require(False, node, f"it has the shape and dtype {found}")
     if primitive is not None and primitive.kind is Kind.ELEMENTWISE:
         require(len({one.dtype for one in node.operands[-2:]}) == 1, node, "element-wise operands share a dtype")
 

@@ -19,6 +19,7 @@ from ..primitives.linalg.systems import substitute
 from ..primitives.reductions import reduce_max, reduce_min, reduce_sum
 from ..primitives.values import LIVE, Value, detached, flags_of
 from ..shapes.rules import linalg as rules
+from ..shapes.varying import interval
 from ..tensor.declaration import Reals, operation
 from ..tensor.operations.complex_parts import real_of
 from ..tensor.tensor import AnyTensor, result
@@ -54,8 +55,8 @@ def _leading_columns(name: str, g: Value | None, basis: Value, count: int) -> tu
         g = constant(basis.shape, 0, basis.dtype)
     elif basis.shape[-1] > count:
         complaint = f"{name} has no gradient through the vectors that complete a basis: the matrix leaves them open"
-        g = checked(g, narrow(g, -1, range(count, g.shape[-1])) != 0, complaint=complaint, core=2)
-    return narrow(g, -1, range(count)), narrow(basis, -1, range(count))
+        g = checked(g, narrow(g, -1, interval(count, g.shape[-1])) != 0, complaint=complaint, core=2)
+    return narrow(g, -1, interval(0, count)), narrow(basis, -1, interval(0, count))
 
 
 @joint_derivative(factor_eigh)
@@ -115,17 +116,19 @@ def _svd_rule(
 def _qr_rule(wanted: list[bool], g: Cotangents, out: Sequence[Value], a: Value, full: bool) -> Shares:
     rank = min(a.shape[-2:])
     to_basis, basis = _leading_columns("qr", g[0], out[0], rank)
-    upper = narrow(out[1], -2, range(rank))
+    upper = narrow(out[1], -2, interval(0, rank))
     row, column = grid(upper)
     to_upper = (
-        constant(upper.shape, 0, a.dtype) if g[1] is None else where(row <= column, narrow(g[1], -2, range(rank)), 0)
+        constant(upper.shape, 0, a.dtype)
+        if g[1] is None
+        else where(row <= column, narrow(g[1], -2, interval(0, rank)), 0)
     )
     beyond = []
     if a.shape[-1] > rank:  # the columns beyond the square are only expressed in its basis
-        rest = range(rank, a.shape[-1])
+        rest = interval(rank, a.shape[-1])
         beyond = [product(basis, narrow(to_upper, -1, rest))]
         to_basis = to_basis + product(narrow(a, -1, rest), adjoint(narrow(to_upper, -1, rest)))
-        upper, to_upper = narrow(upper, -1, range(rank)), narrow(to_upper, -1, range(rank))
+        upper, to_upper = narrow(upper, -1, interval(0, rank)), narrow(to_upper, -1, interval(0, rank))
     core = product(upper, adjoint(to_upper)) - product(adjoint(to_basis), basis)
     row, column = grid(core)
     core = where(row > column, core, where(row < column, adjoint(core), cast(real_of(core), a.dtype)))
@@ -209,7 +212,7 @@ def svd(a: AnyTensor, full_matrices: bool = False) -> tuple[AnyTensor, Reals, An
     shapes = rules.svd(a.shape, full_matrices)
     left, values, right = run(factor_svd, matrix, vectors=True, full=bool(full_matrices))
     if left.dtype in COMPLEXES:
-        phases = _phases(narrow(left, -1, range(values.shape[-1])))
+        phases = _phases(narrow(left, -1, interval(0, values.shape[-1])))
         left, right = _turned(left, phases), adjoint(_turned(adjoint(right), phases))
     u, s, vh = outputs((left, values, right), shapes, a)
     return u, s, vh
@@ -218,10 +221,10 @@ def svd(a: AnyTensor, full_matrices: bool = False) -> tuple[AnyTensor, Reals, An
 def _turned(basis: Value, phases: Value) -> Value:
     """The leading columns divided by their phases."""
     count = phases.shape[-1] if phases.ndim else 0
-    turned = narrow(basis, -1, range(count)) * op.conjugate(phases)
+    turned = narrow(basis, -1, interval(0, count)) * op.conjugate(phases)
     if count == basis.shape[-1]:
         return turned
-    return concatenate([turned, narrow(basis, -1, range(count, basis.shape[-1]))], basis.ndim - 1)
+    return concatenate([turned, narrow(basis, -1, interval(count, basis.shape[-1]))], basis.ndim - 1)
 
 
 @operation(rules.singular_values, accepts=Inexact, dtype="real", exposure="function")

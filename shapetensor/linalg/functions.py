@@ -12,6 +12,7 @@ from ..primitives.linalg.functions import exponential, exponential_derivative, f
 from ..primitives.primitive import composite
 from ..primitives.values import Value, detached
 from ..shapes.rules import linalg as rules
+from ..shapes.varying import interval
 from ..tensor.declaration import operation
 from ..tensor.tensor import AnyTensor
 from .matrices import adjoint, identity_like, inputs, output, product, run, to_batch
@@ -28,7 +29,11 @@ def _second_derivative(g: Value, out: Value, a: Value, direction: Value) -> Valu
     shape = (*batch, 2 * size, 2 * size)
 
     def block(row: int, column: int) -> Region:
-        return (*whole(tuple(batch)), range(row * size, (row + 1) * size), range(column * size, (column + 1) * size))
+        return (
+            *whole(tuple(batch)),
+            interval(row * size, (row + 1) * size),
+            interval(column * size, (column + 1) * size),
+        )
 
     blocks = assemble(a, direction, a, regions=(block(0, 0), block(0, 1), block(1, 1)), shape=shape, overlap=False)
     to_blocks = exponential_derivative(adjoint(blocks), embed(g, block(0, 1), shape))

@@ -8,6 +8,7 @@ from ..primitives.addresses import counted
 from ..primitives.indexing import gather, refusal
 from ..primitives.layout import concatenate, full, move_axis, narrow, reshape
 from ..primitives.values import TAPED, Value, flags_of
+from ..shapes.varying import interval
 from ..tensor.operands import kept, positions_in
 from ..tensor.operations.arithmetic import log_add_exp
 
@@ -29,12 +30,12 @@ def spelling(blank: int, scores: Value, labels: Value, frames: Value, counts: Va
     kept(_refuse_counts((counts < 0) | (counts > length)))
     kept(_refuse_blanks(is_real & (labels == blank)))
     labels = positions_in("ctc_loss", op.where(is_real, labels, blank), classes, wrap=False)
-    repeats = labels == narrow(_after(blank, labels), 1, range(length))
+    repeats = labels == narrow(_after(blank, labels), 1, interval(0, length))
 
     # At place i, the alignments so far that have spelt i labels and end in a blank, and those that end in label i.
     def step(in_blank: Value, in_label: Value, of_blank: Value, of_label: Value, goes_on: Value) -> list[Value]:
         spelt = log_add_exp(in_blank, _after(-inf, in_label))
-        entering = op.where(repeats, *(narrow(one, 1, range(length)) for one in (in_blank, spelt)))
+        entering = op.where(repeats, *(narrow(one, 1, interval(0, length)) for one in (in_blank, spelt)))
         new = spelt + of_blank, log_add_exp(in_label, entering) + of_label
         return [op.where(goes_on, one, old) for one, old in zip(new, (in_blank, in_label))]
 

@@ -10,6 +10,7 @@ from ..primitives.values import Value
 from ..shapes.dims import ShapeError
 from ..shapes.sizes import Dims
 from ..shapes.targets import Open, read_size
+from ..shapes.varying import as_size, varies
 from ..tensor.operands import operands
 from ..tensor.tensor import NO_VALUE, AnyTensor, Scalar, Tensor
 
@@ -61,9 +62,10 @@ def in_range(name: str, number: Any, low: float = 0, high: float = inf, *, close
         number = float(number)
     if isinstance(number, bool) or not isinstance(number, Real):
         raise TypeError(f"{name} is a number, not {type(number).__name__}")
-    if not (low <= float(number) < high or (closed and number == high)):
+    found: Any = number * 1.0 if varies(number) else float(number)
+    if not (low <= found < high or (closed and number == high)):
         raise ValueError(f"{name} must be in [{low}, {high}{']' if closed else ')'}, not {number}")
-    return float(number)
+    return found  # type: ignore[no-any-return]
 
 
 def count_of(name: str, number: Any, least: int = 1) -> int:
@@ -72,7 +74,7 @@ def count_of(name: str, number: Any, least: int = 1) -> int:
         raise TypeError(f"{name} is an int, not {type(number).__name__}")
     if int(number) < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
-    return int(number)
+    return as_size(number)
 
 
 def one_of(name: str, given: object, *choices: str) -> None:

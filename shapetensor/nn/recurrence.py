@@ -9,6 +9,7 @@ from ..primitives import elementwise as op
 from ..primitives.layout import narrow
 from ..primitives.primitive import composite
 from ..primitives.values import Value
+from ..shapes.varying import interval
 from ..tensor.operations.elementwise import logistic, rectify
 from .linear import affine
 
@@ -33,7 +34,7 @@ derivative(_tanh, lambda g, out, x: g * (1 - out * out))
 
 def _split(terms: Value, count: int) -> list[Value]:
     width = terms.shape[1] // count
-    return [narrow(terms, 1, range(gate * width, (gate + 1) * width)) for gate in range(count)]
+    return [narrow(terms, 1, interval(gate * width, (gate + 1) * width)) for gate in range(count)]
 
 
 def lstm_cell(from_input: Value, from_state: Value, _: Value, memory: Value) -> list[Value]:

@@ -4,15 +4,14 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Generic, Literal, TypeAlias
 
-import numpy as np
-
-from ..dtypes import Float
+from ..dtypes import Float, f64, i64
 from ..primitives import elementwise as op
 from ..primitives.addresses import take
-from ..primitives.layout import expand, reshape
-from ..primitives.values import Array, NumpyDtype, Value, hold
+from ..primitives.layout import expand, iota, reshape
+from ..primitives.values import NumpyDtype, Value
 from ..shapes.dims import Size
 from ..shapes.rules import spatial as rules
+from ..shapes.varying import larger, varies
 from ..tensor.declaration import Settings, layer, operation
 from ..tensor.tensor import AnyTensor, Tensor, result
 from .arguments import float_values
@@ -25,28 +24,33 @@ Factor: TypeAlias = float | tuple[float, ...]
 Extent: TypeAlias = Size | tuple[Size, ...]
 
 
-def _nearest(x: Value, axis: int, length: int, factor: Fraction) -> Value:
-    if factor.denominator > 1:
-        return take(x, hold(np.arange(length, dtype=np.int64) * factor.denominator // factor.numerator), axis)
+def _nearest(x: Value, axis: int, length: int, new: int, old: int) -> Value:
+    """`new / old` is the factor."""
+    if varies(new % old) or new % old:
+        return take(x, op.floor_divide(op.multiply(iota(length), old), new), axis)
     before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-    return reshape(expand(x, (*before, factor.numerator, *after), (axis + 1,)), (*before[:-1], length, *after))
+    return reshape(expand(x, (*before, new // old, *after), (axis + 1,)), (*before[:-1], length, *after))
 
 
-def _linear(x: Value, axis: int, length: int, factor: Fraction, align_corners: bool) -> Value:
+def _linear(x: Value, axis: int, length: int, factor: float, align_corners: bool) -> Value:
     if length == x.shape[axis]:
         return x
     lower, upper, *weights = _neighbours(x.shape[axis], length, factor, align_corners, x.dtype)
-    near, far = (along_axis(hold(one), axis, x.ndim) for one in weights)
-    return op.chain(take(x, hold(lower), axis), near) + op.chain(take(x, hold(upper), axis), far)
+    near, far = (along_axis(one, axis, x.ndim) for one in weights)
+    return op.chain(take(x, lower, axis), near) + op.chain(take(x, upper, axis), far)
 
 
 @lru_cache(maxsize=64)
-def _neighbours(size: int, length: int, factor: Fraction, align_corners: bool, dtype: NumpyDtype) -> tuple[Array, ...]:
+def _neighbours(size: int, length: int, factor: float, align_corners: bool, dtype: NumpyDtype) -> tuple[Value, ...]:
     """For each new position, the old ones below and above it, and their weights."""
-    sources = np.linspace(0, size - 1, length) if align_corners else (np.arange(length) + 0.5) / float(factor) - 0.5
-    whole, share = np.divmod(sources.clip(0, size - 1), 1)
-    lower = whole.astype(np.int64)
-    return lower, np.minimum(lower + 1, size - 1), (1 - share).astype(dtype), share.astype(dtype)
+    places = iota(length, f64.numpy)
+    if align_corners:
+        sources = op.divide(op.multiply(places, size - 1), larger(length - 1, 1))
+    else:
+        sources = op.divide(places + 0.5, factor) - 0.5
+    sources = op.minimum(op.maximum(sources, 0), size - 1)
+    lower, share = op.cast(whole := op.floor(sources), i64.numpy), sources - whole
+    return lower, op.minimum(lower + 1, size - 1), op.cast(1 - share, dtype), op.cast(share, dtype)
 
 
 def _check(size: Extent | None, scale_factor: Factor | None, mode: Mode, align_corners: bool) -> tuple[Any, ...]:
@@ -77,12 +81,12 @@ def interpolate(
     output = op.widen(value)
     # The last axis is read an element at a time, so it goes before the others have grown.
     for axis, target in reversed(list(enumerate(targets, x.ndim - len(targets)))):
-        length = int(shape[axis])
-        factor = target if isinstance(target, Fraction) else Fraction(length, value.shape[axis])
+        length = +shape[axis]
+        new, old = target.as_integer_ratio() if isinstance(target, Fraction) else (length, value.shape[axis])
         if mode == "nearest":
-            output = _nearest(output, axis, length, factor)
+            output = _nearest(output, axis, length, new, old)
         else:
-            output = _linear(output, axis, length, factor, align_corners)
+            output = _linear(output, axis, length, new / old, align_corners)
     return result(op.cast(output, value.dtype), shape, x)
 
 

@@ -31,7 +31,7 @@ class Flatten(Module, Generic[Settings]):
     def forward(self, x: Tensor[Any, Element, D, T]) -> Tensor[Any, Element, D, T]:
         require_tensors("Flatten", x)
         shape = rules.flatten(x.shape, self.start_dim, self.end_dim)
-        return result(layout.reshape(x._value, tuple(map(int, shape))), shape, x)
+        return result(layout.reshape(x._value, sizes_of(shape)), shape, x)
 
 
 @layer(layout_rules.reshape)

@@ -10,6 +10,7 @@ from ..primitives import elementwise as op
 from ..primitives.layout import concatenate, iota, narrow, reshape
 from ..primitives.values import NumpyDtype, Value
 from ..shapes.rules import sequences as rules
+from ..shapes.varying import interval
 from ..tensor.declaration import AnyDtype, Indices, Settings, layer, operation
 from ..tensor.operations.arrays.joins import stacked
 from ..tensor.scripts import scripted
@@ -29,12 +30,12 @@ def _angles(positions: Value, frequencies: Value, dtype: NumpyDtype) -> Value:
 
 def _rotated(x: Value, angles: Value, interleaved: bool) -> Value:
     last, pairs = x.ndim - 1, angles.shape[-1]
-    spans = [range(at, 2 * pairs, 2) if interleaved else range(at * pairs, (at + 1) * pairs) for at in (0, 1)]
+    spans = [interval(at, 2 * pairs, 2) if interleaved else interval(at * pairs, (at + 1) * pairs) for at in (0, 1)]
     (first, second), cos, sin = [narrow(x, last, span) for span in spans], op.cos(angles), op.sin(angles)
     parts = [first * cos - second * sin, second * cos + first * sin]
     if interleaved:
         parts = [reshape(stacked(parts, x.ndim), (*x.shape[:-1], 2 * pairs))]
-    rest = [narrow(x, last, range(2 * pairs, x.shape[-1]))] if 2 * pairs < x.shape[-1] else []
+    rest = [narrow(x, last, interval(2 * pairs, x.shape[-1]))] if 2 * pairs < x.shape[-1] else []
     return concatenate([*parts, *rest], last)
 
 

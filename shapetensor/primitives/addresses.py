@@ -12,7 +12,7 @@ from .indexing import gather, scatter
 from .layout import Region, assemble, broadcast, embed, full, iota, reshape, sliced, whole
 from .values import LARGE, Sizes, Value
 
-RANGES = (range, VaryingRange)
+RANGES: tuple[type[range], ...] = (range, VaryingRange)  # type: ignore[assignment]
 _LONGEST_STEP = 4  # beyond it, copying the whole and then scattering is quicker than copying what lies between
 
 
@@ -107,7 +107,7 @@ def _grid(spans: Sequence[Any], arrays_first: bool) -> list[Value]:
     start = is_array.index(True) if any(is_array) and not arrays_first else 0
     rank, indices, axis = block + is_array.count(False), [], 0
     for span in spans:
-        if isinstance(span, (*RANGES, Run)):
+        if isinstance(span, Run) or type(span) in RANGES:
             positions = span.positions if isinstance(span, Run) else _positions(span)
             indices.append(_placed(positions, axis + (block if axis >= start else 0), rank))
             axis += 1

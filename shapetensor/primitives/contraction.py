@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import HALVES
+from ..shapes.varying import larger
 from .primitive import Inferred, Kind, primitive
 from .values import LARGE, Array, Node, NumpyDtype, Sizes, Value
 
@@ -93,12 +94,13 @@ def _measure(spec: str, first: Sizes, second: Sizes) -> tuple[Sizes, int]:
     """The result's shape, and the work."""
     left, right, result = split_spec(spec)
     sizes = dict(zip(left + right, first + second))
-    work = max(prod(sizes.values()) // _PRODUCTS_PER_ELEMENT, prod(first), prod(second))
+    work = larger(prod(sizes.values()) // _PRODUCTS_PER_ELEMENT, prod(first), prod(second))
     return tuple([sizes[label] for label in result]), work
 
 
 def _work(first: Array, second: Array, spec: str) -> int:
-    return 0 if first.size * second.size < LARGE else _measure(spec, first.shape, second.shape)[1]
+    is_small = type(bound := first.size * second.size) is int and bound < LARGE
+    return 0 if is_small else _measure(spec, first.shape, second.shape)[1]
 
 
 @primitive("contract", Kind.STRUCTURED, _contract, _work, grows=True)

@@ -25,7 +25,7 @@ def joint_shape(*operands: Value | Array) -> Sizes:
     """The shape that the operands broadcast to."""
     shape: Sizes = ()
     for operand in operands:
-        if (own := operand.shape) and own != shape:
+        if (own := operand.shape) and (len(own) != len(shape) or own != shape):
             shape = _broadcast_shapes(shape, own) if shape else own
     return shape
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..shapes.varying import larger
 from .elementwise import cast, joint_shape
 from .primitive import Inferred, Kind, primitive
 from .values import LARGE, Array, Sizes, Value
@@ -52,7 +53,7 @@ def _gathered_size(x: Array, *indices: Array) -> int:
     bound = prod(x.shape[len(indices) :])
     for index in indices:
         bound *= index.size
-    return bound if bound < LARGE else prod(_gathered_shape(x, *indices))
+    return bound if type(bound) is int and bound < LARGE else prod(_gathered_shape(x, *indices))
 
 
 def _scatter(x: Array, updates: Array, *indices: Array, accumulate: bool) -> Array:
@@ -79,7 +80,7 @@ def gather(x: Value, /, *indices: Value) -> Inferred:
     return _gathered_shape(x, *indices), x.dtype
 
 
-@primitive("scatter", Kind.STRUCTURED, _scatter, lambda x, new, *_, accumulate: max(x.size, new.size), grows=True)
+@primitive("scatter", Kind.STRUCTURED, _scatter, lambda x, new, *_, accumulate: larger(x.size, new.size), grows=True)
 def scatter(x: Value, updates: Value, /, *indices: Value, accumulate: bool) -> Inferred:
     """A copy of `x` with `updates`, of gather's shape, added or written there. Of repeated writes the last stays."""
     return x.shape, x.dtype

@@ -144,7 +144,7 @@ def counting(size: int, dtype: NumpyDtype) -> Inferred:
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     """The same elements, in row-major order, under other sizes."""
     shape = tuple(shape)
-    return x if x.shape == shape else reshaped(x, shape)
+    return x if x.ndim == len(shape) and x.shape == shape else reshaped(x, shape)
 
 
 def permute(x: Value, order: Iterable[int]) -> Value:
@@ -163,7 +163,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 def broadcast(x: Value, shape: Sequence[int]) -> Value:
     """NumPy's `broadcast_to`, which takes no memory."""
     shape = tuple(shape)
-    return x if x.shape == shape else stretched(x, shape)
+    return x if x.ndim == len(shape) and x.shape == shape else stretched(x, shape)
 
 
 def expand(x: Value, shape: Sizes, added: Sizes) -> Value:
@@ -171,7 +171,7 @@ def expand(x: Value, shape: Sizes, added: Sizes) -> Value:
     own = x.shape
     if own and len(own) < len(shape) and max(added) >= len(added):
         x = reshaped(x, own := _with_ones(own, added))
-    return x if own == shape else stretched(x, shape)
+    return x if len(own) == len(shape) and own == shape else stretched(x, shape)
 
 
 @lru_cache(maxsize=1024)

@@ -263,6 +263,6 @@ def _as_node(value: Value, beside: Sequence[Value]) -> Node:
     else:
         dtype = [other.dtype for other in beside if hasattr(other, "dtype")][-1]
         if isinstance(value, Varying):
-            return size_of.node((), {"size": +value, "dtype": dtype})  # type: ignore[no-any-return]
+            return size_of.node((), {"size": +value, "dtype": dtype})
         array = np.array(value, dtype)
     return Node(None, (), {}, array.shape, array.dtype, array)

@@ -72,7 +72,7 @@ class Dim(_Integer, Generic[FixedSize]):
             raise ShapeError(f"axis {cls.__name__} cannot have the negative size {given}")
         if type(given) is int or cls.size is not None:
             return super().__new__(cls, cls.size or given)
-        return varying_kind(cls)(formula_of(given))  # type: ignore[no-any-return]
+        return varying_kind(cls)(formula_of(given))  # type: ignore[no-any-return, arg-type]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({int(self)})"

@@ -25,7 +25,7 @@ from .symbols import (
     polynomial_of,
     symbol_sized,
 )
-from .varying import Varying, as_size
+from .varying import Varying, as_size, typical
 
 Dims: TypeAlias = tuple[Any, ...]
 
@@ -48,7 +48,7 @@ def is_constant(size: Any) -> bool:
 
 def name_of(size: Any) -> Any:
     """The axis name of a size, or of an axis class itself; None where there is none."""
-    kind = size if isinstance(size, type) else size.__class__
+    kind: Any = size if isinstance(size, type) else size.__class__
     return kind._axis if issubclass(kind, Dim) else size.name if kind is Symbol else None
 
 
@@ -112,7 +112,7 @@ def surely_differ(first: Any, second: Any) -> bool:
 def same(first: Any, second: Any) -> bool:
     """Whether two dims are the same axis: the same size, and the same name or none, unless one was resized."""
     if type(first) is not Symbol and type(second) is not Symbol:
-        return first == second and (type(first) is type(second) or _names_match(first, second))
+        return (type(first) is type(second) or _names_match(first, second)) and first == second
     if first is UNKNOWN or second is UNKNOWN:
         return (TRIAL.get() or Trial()).unknowns_are_equal
     if not _names_match(first, second):
@@ -232,7 +232,7 @@ def show_size(size: Any) -> str:
     """A dim as error messages spell it: by its name, where it has one, and to a checker with how it was resized."""
     name = name_of(size)
     if name is None or type(size) is not Symbol or not size._slack or size.expression is None:
-        return str(size if name is None else name.__name__)
+        return str(typical(size) if name is None else name.__name__)
     expression = size.expression
     if len(expression.variables) > 1 or expression.variable:
         expression = expression.evaluated

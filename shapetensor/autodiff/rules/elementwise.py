@@ -16,7 +16,8 @@ from ...primitives import elementwise as op
 from ...primitives.elementwise import scalar, where, widen
 from ...primitives.primitive import Primitive, composite
 from ...primitives.quiet import STRICT
-from ...primitives.values import NDARRAY, Node, Tracked, Value, detached
+from ...primitives.values import NDARRAY, SIZED, Node, Tracked, Value, detached
+from ...shapes.varying import Varying
 from ..cotangents import fit
 from ..tape import derivative
 
@@ -28,15 +29,19 @@ _NOT_ARRAYS = frozenset({Node, Tracked})
 def times(g: Value, slope: Any) -> Value:
     """The cotangent through a holomorphic map with this slope. Half precision gives `f32`, for the walk to round."""
     if type(slope) is not NDARRAY and isinstance(slope, (int, float)):
-        return g * slope if math.isfinite(slope) and slope else chain(g, slope)
+        return op.multiply(g, slope) if 0 < abs(slope) < math.inf else chain(g, slope)
     return chain(g, slope) if slope.dtype in _WIDE_FLOATS else chain(widen(g), op.conj(widen(slope)))
 
 
 def over(g: Value, divisor: Any) -> Value:
     """`times(g, 1 / divisor)`, without that reciprocal where it may overflow."""
+    if type(g) is Node and type(divisor) is NDARRAY and not divisor.shape:
+        divisor = divisor[()]  # so that a graph takes the same steps for every number that no input decides
+    if type(divisor) is Node and divisor.trace is SIZED and not divisor.shape:
+        return times(g, 1 / divisor)
     if type(divisor) is not NDARRAY and isinstance(divisor, (int, float, np.floating)):
-        if 1e-30 < math.fabs(divisor) < 1e30:
-            return g * (1 / divisor)
+        if 1e-30 < (abs(divisor) if isinstance(divisor, Varying) else math.fabs(divisor)) < 1e30:
+            return op.multiply(g, 1 / divisor)
     elif divisor.dtype in COMPLEXES:
         return times(g, 1 / divisor)
     return chain_over(g, divisor)

@@ -6,6 +6,7 @@ from ...primitives.layout import broadcast, concatenate, expand, full, narrow, p
 from ...primitives.reductions import reduce_sum, reduced_shape, term_count
 from ...primitives.softmax import log_probabilities, probabilities, through_softmax
 from ...primitives.values import Sizes, Value
+from ...shapes.varying import interval, varies
 from ..tape import derivative
 from .elementwise import times
 
@@ -43,11 +44,11 @@ def _product_of_the_others(rows: Value) -> Value:
     count, length = rows.shape
     if length <= 1:
         return full(rows.shape, 1, rows.dtype)
-    half = (length + 1) // 2
-    even = concatenate([rows, full((count, 1), 1, rows.dtype)], 1) if length % 2 else rows
-    left, right = narrow(even, 1, range(half)), narrow(even, 1, range(half, 2 * half))
+    half, odd = (length + 1) // 2, -length % 2
+    even = concatenate([rows, full((count, odd), 1, rows.dtype)], 1) if varies(odd) or odd else rows
+    left, right = narrow(even, 1, interval(0, half)), narrow(even, 1, interval(half, 2 * half))
     rest = broadcast(_product_of_the_others(left * right), left.shape)
-    return narrow(concatenate([rest * right, rest * left], 1), 1, range(length))
+    return narrow(concatenate([rest * right, rest * left], 1), 1, interval(0, length))
 
 
 derivative(op.reduce_sum, _sum)

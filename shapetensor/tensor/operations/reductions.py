@@ -68,7 +68,7 @@ def variance(x: Value, axes: Sizes, keep: bool, correction: float = 0) -> Value:
         squares = squared(op.real_part(centred)) + squared(op.imaginary_part(centred))
     else:
         squares = squared(centred)
-    return fold.reduce_sum(squares, axes=axes, keep=keep) / max(term_count(x.shape, axes) - correction, 0)
+    return op.divide(fold.reduce_sum(squares, axes=axes, keep=keep), max(term_count(x.shape, axes) - correction, 0))
 
 
 def _deviation(x: Value, axes: Sizes, keep: bool, correction: float) -> Value:

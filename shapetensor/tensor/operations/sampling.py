@@ -1,6 +1,5 @@
 """Random integers, orders and choices."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from ...shapes.dims import Axis, Size
 from ...shapes.rules import layout as rules
 from ...shapes.rules.reductions import reduce_nonempty
 from ...shapes.targets import read_shape
+from ...shapes.varying import as_size
 from .. import random
 from ..constructors import create
 from ..declaration import operation
@@ -45,13 +45,13 @@ def sample_integers(device: Device, shape: Any, high: int, *, dtype: type[Dtype]
     >>> sorted(set(dev.sample_integers((100,), 3).tolist()))
     [0, 1, 2]
     """
-    count = int(operator.index(high))
+    count = as_size(high)
     if not 0 < count <= 2**40:  # nearer 2**63, the remainder would favour the low values
         raise ValueError(f"the high of sample_integers is from 1 to 2**40, not {count}")
 
     def formula(sizes: Sizes, stored: NumpyDtype) -> Value:
         number("sample_integers", count - 1, stored)
-        return op.cast(_large_integers(sizes) % count, stored)
+        return op.cast(op.remainder(_large_integers(sizes), count), stored)
 
     return create(device, rules.create(read_shape(shape)), dtype, formula, Integer)
 

@@ -74,7 +74,7 @@ def _sources(size: int, before: int, after: int, mode: Any) -> list[range | Valu
 
 
 def _side(x: Value, axis: int, sources: range | Value) -> Value:
-    return narrow(x, axis, sources) if isinstance(sources, RANGES) else take(x, sources, axis)  # type: ignore[arg-type]
+    return narrow(x, axis, sources) if isinstance(sources, RANGES) else take(x, sources, axis)
 
 
 @operation(rules.pad)

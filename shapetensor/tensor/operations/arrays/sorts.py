@@ -16,7 +16,7 @@ from ....primitives.values import LARGE, Node, Value, detached
 from ....shapes.axes import position
 from ....shapes.dims import Axis, Size
 from ....shapes.rules import arrangements, reductions as rules
-from ....shapes.varying import as_size
+from ....shapes.varying import as_size, typical, varies
 from ...declaration import Indices, operation
 from ...operands import sizes_of
 from ...tensor import AnyTensor, result
@@ -34,7 +34,12 @@ derivative(in_sorted_order, _back_to_places)
 
 def _places(x: Value, axis: int, count: int, descending: bool) -> Value:
     rows = move_axis(detached(x), axis, -1)
-    if descending and rows.size >= LARGE and 0 < count * _FEW_OF <= rows.shape[-1]:
+    if (
+        descending
+        and typical(rows.size) >= LARGE
+        and not varies(count, rows.shape[-1])
+        and 0 < count * _FEW_OF <= rows.shape[-1]
+    ):
         return move_axis(_places_of_few_largest(rows, count), -1, axis)
     return move_axis(first_places(rows, count=count, descending=bool(descending)), -1, axis)
 
