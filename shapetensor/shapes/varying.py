@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,8 +19,6 @@ from dataclasses import dataclass
 from functools import wraps
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
-
-import numpy as np
 
 from .polynomials import Polynomial, Variable
 
@@ -124,7 +123,8 @@ class Example:
         )
         self._is_generic = True
         try:
-            yield
+            with self:
+                yield
         finally:
             self._is_generic = False
 
@@ -261,7 +261,10 @@ class Varying(_Integer):
         __ceil__, __floor__, __trunc__, __round__ = map(_unary, (math.ceil, math.floor, math.trunc, round))
         __invert__, bit_length = _unary(operator.invert), _unary(int.bit_length)
         __index__, __int__, __float__, __complex__ = map(_looking, (operator.index, int, float, complex))
-        __repr__, __format__, __array__ = map(_looking, (repr, format, np.array))
+        __repr__, __format__ = map(_looking, (repr, format))
+
+        def __array__(self, dtype=None, copy=None):
+            return sys.modules["numpy"].array(number_in(self), dtype)  # which is the caller
 
         def __getattr__(self, name):
             if name.startswith("_") or not hasattr(self.__class__, name):
@@ -269,8 +272,9 @@ class Varying(_Integer):
             return self if name == "real" else getattr(number_in(self), name)
 
         def __array_ufunc__(self, ufunc, method, *inputs, **options):
-            if isinstance(inputs[0], np.number) and ufunc in _REFLECTED and method == "__call__" and not options:
-                return getattr(self, _REFLECTED[ufunc])(inputs[0])
+            is_operator = ufunc.__name__ in _REFLECTED and method == "__call__" and not options
+            if is_operator and inputs[1] is self and isinstance(inputs[0], Real):
+                return getattr(self, _REFLECTED[ufunc.__name__])(inputs[0])
             return getattr(ufunc, method)(*map(number_in, inputs), **options)
 
         def __mod__(self, other):
@@ -311,7 +315,7 @@ class Varying(_Integer):
             return self.__class__, (self.formula.example.require(self.formula),)
 
 
-_REFLECTED = {np.add: "__radd__", np.subtract: "__rsub__", np.multiply: "__rmul__", np.floor_divide: "__rfloordiv__"}
+_REFLECTED = {"add": "__radd__", "subtract": "__rsub__", "multiply": "__rmul__", "floor_divide": "__rfloordiv__"}
 
 
 def number_in(size: Any) -> Any:

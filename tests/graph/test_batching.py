@@ -12,7 +12,7 @@ from shapetensor.distributed.world import exchange
 from shapetensor.graph.control import cond, scan, while_
 from shapetensor.primitives.contraction import contract
 from shapetensor.primitives.indexing import check_index, gather
-from shapetensor.primitives.layout import counting
+from shapetensor.primitives.layout import counting, size_of
 from shapetensor.primitives.primitive import Kind, Primitive, pick
 from tests.graph.test_control import arrays, graph_of
 
@@ -20,8 +20,8 @@ from tests.graph.test_control import arrays, graph_of
 def test_every_primitive_has_a_rule():
     primitives = {one for one in gc.get_objects() if issubclass(type(one), Primitive)}
     assert len(primitives) > 100
-    # `counting` has no operand to map, and `exchange` writes state, which `vmap` refuses.
-    others = primitives - {pick, counting, exchange}
+    # `counting` and `size_of` have no operand to map, and `exchange` writes state, which `vmap` refuses.
+    others = primitives - {pick, counting, size_of, exchange}
     assert [one for one in others if one.kind is not Kind.COMPOSITE and rule_of(one) is None] == []
 
 
