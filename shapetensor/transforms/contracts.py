@@ -13,6 +13,7 @@ from typing_extensions import get_annotations, get_type_hints
 from ..tensor.tensor import Tensor
 from .annotations import DEVICES, Unreadable, unpacked
 from .bindings import MISMATCHES, Bindings
+from .tracing.pickling import unwrapped
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
@@ -35,7 +36,7 @@ def checked(target: Target) -> Target:
     Traceback (most recent call last):
     shapetensor...ShapeError: first: Batch is 3 in x, but 1 in the result
     """
-    scope = _local_types(sys._getframe(1))
+    scope, target = _local_types(sys._getframe(1)), unwrapped(target)
     if isinstance(target, type):
         scope |= {target.__name__: target, **_type_parameters(target)}
         for name, member in list(vars(target).items()):

@@ -1,7 +1,7 @@
 """Derivatives of functions: `grad`, `value_and_grad` and `vjp`."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, TypeVarTuple, overload
 
 from ..dtypes import FLOATS, INEXACT, DtypeError
@@ -13,6 +13,7 @@ from ..shapes.sizes import difference, show
 from ..tensor.containers import children
 from ..tensor.tensor import AnyTensor, Scalar, Tensor
 from .recording import Recording, as_tensor, leaves_of, like, with_leaves
+from .tracing.pickling import picklable
 
 P = ParamSpec("P")
 Inputs = TypeVarTuple("Inputs")
@@ -92,7 +93,7 @@ def grad(f: Callable[..., Any], wrt: Positions = 0) -> Callable[..., Any]:
     def gradient(*arguments: Any, **options: Any) -> Any:
         return _value_and_grad("grad", f, wrt, arguments, options)[1]
 
-    return gradient
+    return picklable(gradient, grad, f, wrt)
 
 
 @overload
@@ -122,7 +123,7 @@ def value_and_grad(
     def both(*arguments: Any, **options: Any) -> tuple[Any, Any]:
         return _value_and_grad("value_and_grad", f, wrt, arguments, options, has_aux)
 
-    return both
+    return picklable(both, partial(value_and_grad, has_aux=has_aux), f, wrt)
 
 
 def _noun(name: str) -> str:

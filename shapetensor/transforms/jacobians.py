@@ -22,6 +22,7 @@ from .derivatives import Loss, Positions, grad, record
 from .maps import ElementTracer, call_mapped
 from .recording import Recording, as_tensor, leaves_of, like, with_leaves
 from .tangents import Pushforward
+from .tracing.pickling import picklable
 
 P = ParamSpec("P")
 # From a vector at one end of a function to a value for each leaf at the other.
@@ -119,7 +120,7 @@ def jacobian(f: Callable[P, Any], wrt: Positions = 0) -> Callable[P, Any]:
         recording.close()
         return with_leaves(returned, found)
 
-    return derivatives
+    return picklable(derivatives, jacobian, f, wrt)
 
 
 def _block(output: AnyTensor, leaf: AnyTensor | float, value: Value) -> Any:

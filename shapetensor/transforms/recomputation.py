@@ -16,6 +16,7 @@ from ..tensor.containers import Holder
 from .nestings import Nesting
 from .recording import holds_taped
 from .tracing.decorator import JitWarning, transformed_module
+from .tracing.pickling import picklable, unwrapped
 from .tracing.watch import WATCHING
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,7 +35,8 @@ def remat(function: F) -> F:
     if not callable(function):
         raise TypeError(f"remat takes a function, not {type(function).__name__}")
     if isinstance(function, MethodType):
-        return MethodType(remat(function.__func__), function.__self__)  # type: ignore[return-value]
+        method = MethodType(unwrapped(remat(function.__func__)), function.__self__)
+        return picklable(method, remat, function)  # type: ignore[return-value]
     if isinstance(function, Holder):
         module: F = transformed_module(function, remat, ["forward" if hasattr(function, "forward") else "__call__"])
         return module
@@ -56,7 +58,7 @@ def remat(function: F) -> F:
         warnings.warn(f"remat saves no memory here, because {reason}", JitWarning, stacklevel=2)
         return returned
 
-    return recomputed  # type: ignore[return-value]
+    return picklable(recomputed, remat, function)  # type: ignore[return-value]
 
 
 def _call(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:

@@ -18,6 +18,7 @@ from ...tensor.tensor import JitError
 from ...tensor.tracebacks import shorten
 from .arguments import ANOTHER_MODULE, OutsideTape
 from .binding import Compiled
+from .pickling import picklable, unwrapped
 from .trace import Trace, trace
 from .writer import Miss
 
@@ -125,8 +126,9 @@ def jit(function: F) -> F:
     """
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    if isinstance(function, MethodType):  # still a bound method, so that a deep copy of its object gets its own
-        return MethodType(jit(function.__func__), function.__self__)  # type: ignore[return-value]
+    if isinstance(function, MethodType):
+        method = MethodType(unwrapped(jit(function.__func__)), function.__self__)
+        return picklable(method, jit, function)  # type: ignore[return-value]
     if isinstance(function, Holder):
         return transformed_module(function, jit, ("__call__", "forward"))
     cache = Cache(function)
@@ -144,7 +146,7 @@ def jit(function: F) -> F:
             shorten(error)
             raise
 
-    return jitted  # type: ignore[return-value]
+    return picklable(jitted, jit, function)  # type: ignore[return-value]
 
 
 def _observed_call(cache: Cache, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:

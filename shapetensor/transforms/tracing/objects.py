@@ -17,6 +17,7 @@ from . import natives
 from .constants import is_plain
 from .lines import LENGTH, NAMED, PERHAPS, WHOLE, Path, Step
 from .natives import EVERYTHING
+from .pickling import Transformed
 from .places import (
     Attribute,
     Contents,
@@ -171,6 +172,8 @@ class Objects:
         elif kind is CellType:
             reach.count(Slot, item, _CONTENTS, label, WHOLE)
         elif origin_of_class(kind) is Origin.CORE:
+            if kind is Transformed:
+                reach.add(item.func, path, label)
             return
         elif kind is FunctionType:
             if not (is_new and self._function(item, label)):
