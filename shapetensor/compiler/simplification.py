@@ -14,7 +14,7 @@ from ..primitives.indexing import gather, scatter
 from ..primitives.observers import following
 from ..primitives.primitive import Kind
 from ..primitives.quiet import QUIET
-from ..primitives.values import Node, NumpyDtype, Operation, Sizes, leaf
+from ..primitives.values import LARGE, Node, NumpyDtype, Operation, Sizes, leaf
 from .storage import viewed
 
 _LONG_ROW = 32
@@ -31,7 +31,7 @@ def simplify(roots: Sequence[Node], variables: Collection[int], shared: Collecti
     `variables` are the ids of the leaves that are read from memory, even where their elements are known. Those
     that are `shared` are the same in every round of a loop.
     """
-    builder = _Builder(shared)
+    builder = _Builder(variables, shared)
     simplified: dict[int, Node] = {}
     for node in following(sorted(in_order(roots), key=lambda node: node.serial)):
         if not node.size:
@@ -52,8 +52,8 @@ def simplify(roots: Sequence[Node], variables: Collection[int], shared: Collecti
 class _Builder:
     """Makes each distinct node once."""
 
-    def __init__(self, shared: Collection[int]) -> None:
-        self.shared = shared
+    def __init__(self, variables: Collection[int], shared: Collection[int]) -> None:
+        self.variables, self.shared = variables, shared
         self.known: dict[Any, Node] = {}
 
     def make(self, primitive: Operation, operands: Sequence[Node], params: dict[str, Any], *result: Any) -> Node:
@@ -102,9 +102,23 @@ class _Builder:
             return self.apply(layout.reshaped, operands[0], shape=shape)
         if primitive is scatter and not (operands[0].size and operands[1].size):
             return operands[0]
+        if primitive is gather or primitive is scatter:
+            first = 1 if primitive is gather else 2
+            operands = [*operands[:first], *map(self.position, operands[first:])]
         if primitive is contract:
             return self.contraction(operands[0], operands[1], params["spec"])
         return self.make(primitive, operands, params, shape, dtype)
+
+    def position(self, index: Node) -> Node:
+        """A constant index that only counts along one axis, as that count, so that a loop sees where it goes."""
+        array = index.array
+        if array is None or id(index) in self.variables or index.backend is not None or not 1 < index.size < LARGE:
+            return index
+        if index.size not in index.shape or not np.array_equal(array.ravel(), np.arange(index.size)):
+            return index
+        return self.apply(
+            layout.reshaped, self.apply(layout.counting, size=index.size, dtype=index.dtype), shape=index.shape
+        )
 
     def elementwise(
         self, primitive: Operation, operands: list[Node], params: dict[str, Any], dtype: NumpyDtype

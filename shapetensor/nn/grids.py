@@ -7,16 +7,21 @@ from math import prod
 from operator import add, mul
 from typing import Literal, TypeAlias
 
-from ..dtypes import Float
+from ..autodiff.cotangents import AtIndices
+from ..autodiff.tape import Shares, joint_derivative
+from ..dtypes import Float, i32
 from ..primitives import elementwise as op
 from ..primitives.addresses import counted
 from ..primitives.indexing import INDEX, gather
-from ..primitives.layout import iota, move_axis, narrow, reshape
-from ..primitives.values import Value, without_gradient
+from ..primitives.layout import iota, move_axis, narrow, reshape, row_major
+from ..primitives.primitive import composite
+from ..primitives.reductions import reduce_sum
+from ..primitives.values import Value, detached, without_gradient
 from ..shapes.dims import Size
 from ..shapes.rules import spatial as rules
 from ..tensor.declaration import operation
 from ..tensor.operands import sizes_of
+from ..tensor.operations.arrays.joins import stacked
 from ..tensor.tensor import AnyTensor, result
 from .arguments import float_values, one_of
 
@@ -66,9 +71,31 @@ def _taps(coordinate: Value, size: int, mode: str, padding_mode: Padding, align_
     else:
         taps = _KERNELS[mode](_brought_inside(position, *padding))
     return [
-        (op.minimum(op.maximum(op.cast(at, INDEX), 0), size - 1), op.where((at < 0) | (at > size - 1), 0, weight))
+        (op.minimum(op.maximum(op.cast(at, i32.numpy), 0), size - 1), op.where((at < 0) | (at > size - 1), 0, weight))
         for at, weight in taps
     ]
+
+
+def _rows(pixels: Value, places: Value) -> Value:
+    return gather(pixels, counted(pixels.shape[0], 0, 2), places)
+
+
+@composite
+def _blended(pixels: Value, *corners: Value) -> Value:
+    """Rows of (batch, pixels, channels) at each corner's places, summed by its weights. The places come first."""
+    places, weights = corners[: len(corners) // 2], corners[len(corners) // 2 :]
+    return reduce(add, [op.chain(weight, _rows(pixels, at)) for at, weight in zip(places, weights)])
+
+
+@joint_derivative(_blended)
+def _through_blend(wanted: list[bool], g: Value, out: Value, pixels: Value, *corners: Value) -> Shares:
+    """All corners in one scatter with the batch outermost, which stores nothing for each and which threads share."""
+    places, weights = [*map(detached, corners[: len(corners) // 2])], corners[len(corners) // 2 :]
+    g, (batch, count, channels) = row_major(g), g.shape
+    to_weights = [reduce_sum(op.chain(g, _rows(pixels, at)), (2,), True) for at in places]
+    shares = op.chain(reshape(g, (batch, 1, count, channels)), stacked(weights, 1))
+    to_pixels = AtIndices(shares, (counted(batch, 0, 3), stacked(places, 1))) if wanted[0] else None
+    return [to_pixels, *[None] * len(places), *to_weights]
 
 
 @operation(rules.grid_sample, accepts=Float, exposure="function")
@@ -91,18 +118,20 @@ def grid_sample(
     shape = rules.grid_sample(x.shape, grid.shape)
     one_of("mode", mode, *_KERNELS)
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
-    (batch, _, *space), count = image.shape, prod(points.shape[1:-1])
+    (batch, channels, *space), count = image.shape, prod(points.shape[1:-1])
     points = reshape(op.widen(points), (batch, count, len(space)))
     by_axis = [
         _taps(reshape(narrow(points, 2, range(at, at + 1)), (batch, count)), size, mode, padding_mode, align_corners)
         for at, size in zip(reversed(range(len(space))), space)
     ]
-    pixels, images, terms = move_axis(op.widen(image), 1, -1), counted(batch, 0, 2), []
+    places, weights = [], []
     for corner in product(*by_axis):
-        indices, weights = zip(*corner)
-        weight = reshape(reduce(mul, weights), (batch, count, 1))
-        terms.append(op.chain(weight, gather(pixels, images, *indices)))
-    sampled = move_axis(reduce(add, terms), 2, 1)
+        places.append(
+            reduce(add, [op.cast(at, INDEX) * prod(space[axis + 1 :]) for axis, (at, _) in enumerate(corner)])
+        )
+        weights.append(reshape(reduce(mul, [weight for _, weight in corner]), (batch, count, 1)))
+    pixels = row_major(move_axis(reshape(op.widen(image), (batch, channels, prod(space))), 1, 2))
+    sampled = move_axis(_blended(pixels, *places, *weights), 2, 1)
     return result(op.cast(reshape(sampled, sizes_of(shape)), image.dtype), shape, x)
 
 

@@ -133,6 +133,16 @@ def test_a_float_becomes_an_integer_by_saturating(run):
     assert found.tolist() == [1, -1, 127, -128, 0]
 
 
+@pytest.mark.parametrize("source", [st.f32, st.f64])
+def test_vectors_saturate_at_the_ends_of_every_integer(source):
+    powers = np.ldexp(source.numpy.type(1), [7, 8, 15, 16, 31, 32, 63, 64])
+    sizes = np.concatenate([powers, np.nextafter(powers, 0), np.nextafter(powers, np.inf), [0, 0.9, 1, np.inf, np.nan]])
+    x, dtypes = np.concatenate([sizes, -sizes]), [st.i8, st.u8, st.i16, st.u16, st.i32, st.u32, st.i64, st.u64]
+    for found in st.jit(lambda x: [x.to_dtype(dtype) for dtype in dtypes])(dev.tensor(x, dtype=source)):
+        limits = np.iinfo(found.dtype.numpy)
+        assert found.tolist() == [int(min(max(one, limits.min), limits.max)) if one == one else 0 for one in x.tolist()]
+
+
 @pytest.mark.parametrize(("name", "law"), [("sample_uniform", "uniform"), ("sample_normal", "norm")])
 @pytest.mark.parametrize("dtype", [st.f32, st.f64])
 def test_samples_have_their_distribution(name, law, dtype):

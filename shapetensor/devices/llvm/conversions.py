@@ -66,6 +66,8 @@ def convert(value: Register, dtype: NumpyDtype) -> Register:
         return value.differs(0)
     if source.kind == "f" and dtype.kind == "f":
         return value.cast("fpext" if dtype.itemsize > source.itemsize else "fptrunc", dtype)
+    if source.kind == "f" and value.lanes > 1:
+        return _saturated(value, dtype)
     if source.kind == "f":
         types = f"{suffix(dtype, value.lanes)}.{suffix(source, value.lanes)}"
         name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{types}"
@@ -75,3 +77,12 @@ def convert(value: Register, dtype: NumpyDtype) -> Register:
     if source == BOOL or dtype.itemsize > source.itemsize:
         return value.cast("sext" if source.kind == "i" else "zext", dtype)
     return value.viewed_as(dtype) if dtype.itemsize == source.itemsize else value.cast("trunc", dtype)
+
+
+def _saturated(value: Register, dtype: NumpyDtype) -> Register:
+    """Floats as integers. On x86, LLVM's own saturating conversion takes one lane at a time."""
+    limits = np.iinfo(dtype)
+    low, high = float(limits.min), float(limits.max + 1)  # which are exact in any float
+    is_inside = (value >= low) & (value < high)
+    whole = is_inside.select(value, 0, value.dtype).cast("fptosi" if dtype.kind == "i" else "fptoui", dtype)
+    return (value >= high).select(limits.max, (value < low).select(limits.min, whole, dtype), dtype)
