@@ -31,11 +31,22 @@ def pair(name, arguments, options, dtype=st.f64):
 
 
 IMAGES, VOLUMES = (2, 4, 9, 8), (2, 4, 5, 7, 6)
+BAGGED = np.array([0, 5, 5, 2, 2, 0, 1])
 LAYERS = [
     case("Linear", (5, 3), (2, 4, 5)),
     case("Linear", (5, 3, False), (5,)),
     case("Embedding", (6, 3), np.array([[0, 5, 5], [2, 0, 1]])),
     case("Embedding", (6, 3, -1), np.array([0, 5, 5, 2])),
+    *[
+        one
+        for mode in ("sum", "mean", "max")
+        for one in (
+            case("EmbeddingBag", (6, 3), np.array([[0, 5, 5], [2, 0, 1]]), mode=mode),
+            case("EmbeddingBag", (6, 3), BAGGED, np.array([0, 0, 3, 4, 7]), mode=mode, padding_idx=-4),
+            case("EmbeddingBag", (6, 3), BAGGED, np.array([0, 3, 7]), mode=mode, include_last_offset=True),
+        )
+    ],
+    case("EmbeddingBag", (6, 3), BAGGED, np.array([0, 4]), (7,), mode="sum", padding_idx=2),
     case("Conv1d", (4, 6, 3, 2, 1), (2, 4, 11)),
     case("Conv1d", (4, 6, 2, 5, 3, 2), (4, 11)),
     case("Conv2d", (4, 6, 3), IMAGES),
@@ -45,6 +56,16 @@ LAYERS = [
     case("Conv2d", (4, 4, 3, 2, 1), IMAGES, groups=4, bias=False),
     case("Conv2d", (4, 2, (4, 3)), IMAGES[1:], padding="same", dilation=(1, 2)),
     case("Conv3d", (2, 3, 2, (1, 2, 1), 1), (2, 2, 3, 5, 4)),
+    *[
+        one
+        for mode in ("reflect", "replicate", "circular")
+        for one in (
+            case("Conv1d", (4, 6, 4, 1, "same", 1, 1, True, mode), (4, 11)),
+            case("Conv2d", (4, 6, 3, 2, (2, 3), 1, 2), IMAGES, padding_mode=mode),
+            case("Conv3d", (4, 2, 3, 1, (1, 0, 2)), VOLUMES, padding_mode=mode),
+        )
+    ],
+    case("ConvTranspose3d", (4, 6, (2, 3, 4), (2, 1, 3), (0, 1, 1), (1, 0, 2), 2), VOLUMES),
     case("ConvTranspose1d", (4, 2, 3, 4), (2, 4, 5)),
     case("ConvTranspose2d", (4, 6, 4, 2, 1), IMAGES),
     case("ConvTranspose2d", (4, 6, 2, 2, 0, 1), IMAGES),
@@ -139,6 +160,12 @@ LARGE = [
     case("AvgPool2d", (2,), (8, 6, 33, 31)),
     case("Upsample", (None, 2, "bilinear"), (8, 6, 33, 31)),
     case("BatchNorm2d", (6,), (8, 6, 33, 31)),
+    case("Conv2d", (16, 16, 3, 1, 1), (8, 16, 33, 31), padding_mode="reflect"),
+    case("ConvTranspose3d", (6, 10, 4, 2, 1), (4, 6, 9, 13, 15)),
+    *[
+        case("EmbeddingBag", (700, 65), np.arange(4000) ** 2 % 700, np.arange(63) ** 2, mode=mode)
+        for mode in ("mean", "max")
+    ],
     case("BatchNorm3d", (6,), (4, 6, 9, 13, 15)),
     case("MaxPool3d", (3, 2, 1), (4, 6, 9, 13, 15)),
     case("AvgPool3d", (2,), (4, 6, 9, 13, 15)),

@@ -241,7 +241,8 @@ TABLE: dict[Callable[..., Any], Cases] = {
         "A0 A1 Any, A0 A2 Any", "A0 A1 Any Any, A0 A2 A3 Any", "A0 A1 Any Any Any, A0 A2 A3 A4 Any"
     ),
     spatial.affine_grid: related("A0 Any Any"),
-    spatial.conv1d: _convolution(1),
-    spatial.conv2d: _convolution(2),
-    spatial.conv_transpose2d: _convolution(2),
+    **{
+        rule: _convolution(axes)
+        for axes, rule in (*spatial.CONVOLUTIONS.items(), *spatial.TRANSPOSED_CONVOLUTIONS.items())
+    },
 }

@@ -254,6 +254,18 @@ _BLOCK = "(w, 2, 2 * w, 0.0{})"
 LAYERS = [
     _layer("Linear", "Linear(w, w)", "tokens", "tokens @ layer['weight'].T + layer['bias']"),
     _layer("Embedding", "Embedding(n, m)", "rows", "layer['weight'][rows]"),
+    *(
+        one
+        for mode in ("sum", "mean", "max")
+        for one in (
+            _layer(
+                f"EmbeddingBag.{mode}", f"EmbeddingBag(w, w, mode='{mode}')", "bags", f"layer['weight'][bags].{mode}(1)"
+            ),
+            _layer(
+                f"EmbeddingBag.{mode}.offsets", f"EmbeddingBag(w, w, mode='{mode}')", "bags.reshape((-1,)), offsets"
+            ),
+        )
+    ),
     _layer("PReLU", "PReLU()", "x", "nn.leaky_relu(x, layer['weight'])"),
     _layer("Conv1d", "Conv1d(c, c, 3)", "signals"),
     _layer("Conv2d", "Conv2d(c, c, 3, padding=1)", "images", _CONVOLVED.format("(1, 1), 'SAME'")),
@@ -263,6 +275,11 @@ LAYERS = [
     _layer("Conv3d", "Conv3d(c, c, 3, padding=1)", "volumes"),
     _layer("ConvTranspose1d", "ConvTranspose1d(c, c, 4, 2, 1)", "signals"),
     _layer("ConvTranspose2d", "ConvTranspose2d(c, c, 4, 2, 1)", "images"),
+    _layer("ConvTranspose3d", "ConvTranspose3d(c, c, 4, 2, 1)", "volumes"),
+    *(
+        _layer(f"Conv2d.{mode}", f"Conv2d(c, c, 3, padding=1, padding_mode='{mode}')", "images")
+        for mode in ("reflect", "replicate", "circular")
+    ),
     _layer("MaxPool1d", "MaxPool1d(2)", "signals"),
     _layer("AvgPool1d", "AvgPool1d(2)", "signals"),
     _layer("MaxPool2d", "MaxPool2d(2)", "images", f"{_WINDOWS}.max((3, 5))"),

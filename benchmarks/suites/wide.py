@@ -73,6 +73,8 @@ def _inputs(sizes: dict[str, int], dtype: Any) -> dict[str, Draw]:
         "volumes": numbers(batch, c, 4, side // 2, side // 2),
         "tokens": numbers(batch, time, w),
         "letters": lambda rng: rng.integers(1, w, size=(batch, time // 3)),
+        "bags": lambda rng: rng.integers(w, size=(n, small)),
+        "offsets": lambda rng: np.sort(np.append(0, rng.integers(n * small, size=n - 1))),
         "points": numbers(batch, side, side, 2, low=-1.1, high=1.1),
         "heads": numbers(batch, 4, 2 * time, w // 2),
     }

@@ -30,9 +30,23 @@ from .activations import (
     Tanh,
 )
 from .attention_layers import MultiheadAttention, attention
+from .bags import EmbeddingBag
 from .cell_layers import GRUCell, LSTMCell, RNNCell
 from .combinators import AddInto, GeneralizedAdd, GeneralizedMul, Residual, ResidualMul, Sequential, SplitInto
-from .convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, conv1d, conv2d, conv_transpose2d
+from .convolution import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from .dropout_layers import Dropout, Dropout2d, dropout
 from .grids import affine_grid, grid_sample
 from .linear import Bias, Embedding, Linear
@@ -128,10 +142,12 @@ __all__ = [
     "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "ConvTranspose3d",
     "Cos",
     "Dropout",
     "Dropout2d",
     "Embedding",
+    "EmbeddingBag",
     "Exp",
     "Flatten",
     "GRUCell",
@@ -202,7 +218,10 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
     "cosine_similarity",
     "cross_entropy",
     "ctc_loss",

@@ -1,5 +1,6 @@
 """Convolutions, as functions and as layers. Channels come before the spatial axes, after any leading ones."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any, ClassVar, Generic, Literal, TypeAlias
 
@@ -13,17 +14,21 @@ from ..shapes.rules.spatial import per_axis
 from ..shapes.sizes import Dims, sizes_of
 from ..tensor.compounds import apply
 from ..tensor.declaration import Settings, layer, operation
+from ..tensor.operations.arrays.repeats import pad
 from ..tensor.precision import factor, product_of_factors
 from ..tensor.scripts import scripted
 from ..tensor.state import Param
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, float_values, require_tensors, size_of
+from .arguments import count_of, float_values, one_of, require_tensors, size_of
 from .linear import along_axis
 from .module import Module
 from .parameters import fill_by_fan_in, new_parameter
 from .variables import D, E, In, Leading, Out, PerAxis, T
 
 Padding: TypeAlias = PerAxis | Literal["valid", "same"]
+PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular"]
+
+_MODES_OF_PAD: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def _apply(
@@ -59,56 +64,51 @@ def _shapes(name: str, x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None) 
     return x.shape, weight.shape, None if bias is None else bias.shape
 
 
-@operation(rules.conv1d, accepts=Float, exposure="function")
-def conv1d(
-    x: AnyTensor,
-    weight: AnyTensor,
-    bias: AnyTensor | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-) -> AnyTensor:
-    """Slide a weight of shape (out, in / groups, length) over (..., in, length).
+def _functions_over(spatial: int) -> list[Callable[..., AnyTensor]]:
+    """The convolution and its transpose, for a number of spatial axes."""
+    name, transposed_name = f"conv{spatial}d", f"conv_transpose{spatial}d"
+    rule, transposed_rule = rules.CONVOLUTIONS[spatial], rules.TRANSPOSED_CONVOLUTIONS[spatial]
 
-    >>> nn.conv1d(dev.tensor([[1.0, 2.0, 3.0, 4.0]]), dev.tensor([[[1.0, 10.0]]]), stride=2).tolist()
-    [[21.0, 43.0]]
-    """
-    shape = rules.conv1d("conv1d", *_shapes("conv1d", x, weight, bias), stride, padding, dilation, groups)
-    return _apply("conv1d", shape, x, weight, bias, stride, padding, dilation, groups, False)
+    @operation(rule, accepts=Float, exposure="function", name=name)
+    def plain(
+        x: AnyTensor,
+        weight: AnyTensor,
+        bias: AnyTensor | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+    ) -> AnyTensor:
+        """Slide a weight of shape (out, in / groups, *kernel) over (..., in, *space).
+
+        >>> nn.conv1d(dev.tensor([[1.0, 2.0, 3.0, 4.0]]), dev.tensor([[[1.0, 10.0]]]), stride=2).tolist()
+        [[21.0, 43.0]]
+        """
+        shape = rule(name, *_shapes(name, x, weight, bias), stride, padding, dilation, groups)
+        return _apply(name, shape, x, weight, bias, stride, padding, dilation, groups, False)
+
+    @operation(transposed_rule, accepts=Float, exposure="function", name=transposed_name)
+    def transposed(
+        x: AnyTensor,
+        weight: AnyTensor,
+        bias: AnyTensor | None = None,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        output_padding: PerAxis = 0,
+        groups: int = 1,
+        dilation: PerAxis = 1,
+    ) -> AnyTensor:
+        """The transpose of a convolution, with a weight of shape (in, out / groups, *kernel)."""
+        options = stride, padding, output_padding, groups, dilation
+        shape = transposed_rule(transposed_name, *_shapes(transposed_name, x, weight, bias), *options)
+        return _apply(transposed_name, shape, x, weight, bias, stride, padding, dilation, groups, True)
+
+    return [plain, transposed]
 
 
-@operation(rules.conv2d, accepts=Float, exposure="function")
-def conv2d(
-    x: AnyTensor,
-    weight: AnyTensor,
-    bias: AnyTensor | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-) -> AnyTensor:
-    """Slide a weight of shape (out, in / groups, height, width) over (..., in, height, width)."""
-    shape = rules.conv2d("conv2d", *_shapes("conv2d", x, weight, bias), stride, padding, dilation, groups)
-    return _apply("conv2d", shape, x, weight, bias, stride, padding, dilation, groups, False)
-
-
-@operation(rules.conv_transpose2d, accepts=Float, exposure="function")
-def conv_transpose2d(
-    x: AnyTensor,
-    weight: AnyTensor,
-    bias: AnyTensor | None = None,
-    stride: PerAxis = 1,
-    padding: PerAxis = 0,
-    output_padding: PerAxis = 0,
-    groups: int = 1,
-    dilation: PerAxis = 1,
-) -> AnyTensor:
-    """The transpose of `conv2d`, with a weight of shape (in, out / groups, height, width)."""
-    name = "conv_transpose2d"
-    options = stride, padding, output_padding, groups, dilation
-    shape = rules.conv_transpose2d(name, *_shapes(name, x, weight, bias), *options)
-    return _apply(name, shape, x, weight, bias, stride, padding, dilation, groups, True)
+conv1d, conv_transpose1d = _functions_over(1)
+conv2d, conv_transpose2d = _functions_over(2)
+conv3d, conv_transpose3d = _functions_over(3)
 
 
 @layer(rules.convolution_layer)
@@ -129,6 +129,7 @@ class _Filters(Module, Generic[In, Out, E, Settings]):
         dilation: PerAxis = 1,
         groups: int = 1,
         bias: bool = True,
+        padding_mode: PaddingMode = "zeros",
         *,
         dtype: type[E] = f32,  # type: ignore[assignment]
     ) -> None:
@@ -136,7 +137,8 @@ class _Filters(Module, Generic[In, Out, E, Settings]):
         self.out_channels: Out = size_of(out_channels)
         self.kernel_size: tuple[int, ...] = per_axis("kernel_size", kernel_size, self.spatial)
         self.stride: tuple[int, ...] = per_axis("stride", stride, self.spatial)
-        self.padding = padding
+        one_of("padding_mode", padding_mode, "zeros", *_MODES_OF_PAD)
+        self.padding, self.padding_mode = padding, padding_mode
         self.dilation: tuple[int, ...] = per_axis("dilation", dilation, self.spatial)
         self.groups = count_of("groups", groups)
         rules.margins(padding, self.kernel_size, self.stride, self.dilation)
@@ -156,8 +158,12 @@ class _Filters(Module, Generic[In, Out, E, Settings]):
     @scripted
     def _convolve(self, x: AnyTensor) -> AnyTensor:
         require_tensors(self.kind, x)
-        options = self.stride, self.padding, self.dilation, self.groups, self._transposed
-        return _apply(self.kind, self._shape(x.shape), x, self.weight, self.bias, *options)
+        shape, padding = self._shape(x.shape), self.padding
+        if self.padding_mode != "zeros":
+            margins = rules.margins(padding, self.kernel_size, self.stride, self.dilation)
+            x, padding = pad(x, margins, _MODES_OF_PAD[self.padding_mode], axis=tuple(range(-self.spatial, 0))), 0
+        options = self.stride, padding, self.dilation, self.groups, self._transposed
+        return _apply(self.kind, shape, x, self.weight, self.bias, *options)
 
 
 @layer(rules.transposed_convolution_layer)
@@ -239,4 +245,15 @@ class ConvTranspose2d(_TransposedFilters[In, Out, E, Settings]):
     def forward(
         self, x: Tensor[tuple[*Leading, In, Any, Any], E, D, T]
     ) -> Tensor[tuple[*Leading, Out, Any, Any], E, D, T]:
+        return self._convolve(x)
+
+
+class ConvTranspose3d(_TransposedFilters[In, Out, E, Settings]):
+    """The transpose of a `Conv3d`: a stride enlarges (..., channels, depth, height, width)."""
+
+    kind, spatial = "ConvTranspose3d", 3
+
+    def forward(
+        self, x: Tensor[tuple[*Leading, In, Any, Any, Any], E, D, T]
+    ) -> Tensor[tuple[*Leading, Out, Any, Any, Any], E, D, T]:
         return self._convolve(x)

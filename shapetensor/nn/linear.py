@@ -92,15 +92,8 @@ class Bias(Module, Generic[Width, E, Settings]):
         return result(value + along_axis(bias, self.axis, x.ndim), x.shape, x)
 
 
-@layer(rules.embedding)
-class Embedding(Module, Generic[In, Out, E]):
-    """A vector for each integer below `num_embeddings`, standard normal at first.
-
-    The vector at `padding_idx` starts at zero and gets no gradient. Any other integer is an IndexError.
-
-    >>> nn.Embedding(10, 3)(dev.tensor([[1, 2], [9, 1]])).shape
-    (2, 2, 3)
-    """
+class Vectors(Module, Generic[In, Out, E]):
+    """The table that `Embedding` and `EmbeddingBag` hold."""
 
     def __init__(
         self,
@@ -119,13 +112,24 @@ class Embedding(Module, Generic[In, Out, E]):
             padding_idx %= rows
         self.padding_idx = padding_idx
         self.weight: Param[tuple[In, Out], E] = new_parameter((num_embeddings, embedding_dim), dtype)
-        Embedding.reset_parameters(self)
+        Vectors.reset_parameters(self)
 
     def reset_parameters(self) -> None:
         fill_normal(self.weight)
         if self.padding_idx is not None:
             rows = reshape(iota(int(self.num_embeddings)), (int(self.num_embeddings), 1))
             write([(self.weight, where(rows == self.padding_idx, 0, self.weight.read()))])
+
+
+@layer(rules.embedding)
+class Embedding(Vectors[In, Out, E]):
+    """A vector for each integer below `num_embeddings`, standard normal at first.
+
+    The vector at `padding_idx` starts at zero and gets no gradient. Any other integer is an IndexError.
+
+    >>> nn.Embedding(10, 3)(dev.tensor([[1, 2], [9, 1]])).shape
+    (2, 2, 3)
+    """
 
     @scripted
     def forward(self, x: Tensor[tuple[*Leading], Index, D, T]) -> Tensor[tuple[*Leading, Out], E, D, T]:

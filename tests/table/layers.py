@@ -9,7 +9,7 @@ from scipy import ndimage, special
 import shapetensor as st
 from shapetensor import nn
 from tests.table.case import Case, booleans, distinct, integers, positive
-from tests.table.networks import attention, fractions
+from tests.table.networks import attention, convolution, fractions, transposed_convolution
 
 
 def rotated(x, positions, frequencies, interleaved=False):
@@ -105,6 +105,32 @@ def elman(to_state, recurrent, x):
     for step in x.swapaxes(0, 1):
         states.append(np.tanh(step @ to_state.T + states[-1] @ recurrent.T))
     return np.stack(states[1:], 1), states[-1][None]
+
+
+def bag_cases(mode, fold):
+    """Row 1 is padding, whose gradient is 0 since no bag has it."""
+    call = holding(nn.EmbeddingBag(5, 3, mode=mode, padding_idx=1), "weight")
+
+    def pooled(table, bags):
+        return np.array([fold(table[bag[bag != 1]], 0) if (bag != 1).any() else np.zeros(3) for bag in bags])
+
+    def ragged(table, indices):
+        return call(table, indices, table.device.tensor([0, 3, 3, 4]))
+
+    indices = np.array([0, 4, 2, 1, 3, 1, 0])
+    yield Case("nn.EmbeddingBag", call, pooled, distinct(5, 3), np.array([[0, 4, 2], [1, 1, 1], [3, 1, 0]]))
+    yield Case(
+        "nn.EmbeddingBag", ragged, lambda table, x: pooled(table, np.split(x, [3, 3, 4])), distinct(5, 3), indices
+    )
+
+
+def padding_case(padding_mode, mode):
+    layer = nn.Conv2d(2, 3, (3, 2), (1, 2), (2, 1), bias=False, padding_mode=padding_mode)
+
+    def oracle(weight, x):
+        return convolution(np.pad(x, [(0, 0), (0, 0), (2, 2), (1, 1)], mode), weight, stride=(1, 2))
+
+    return Case("nn.Conv2d", holding(layer, "weight"), oracle, (3, 2, 3, 2), (2, 2, 4, 3))
 
 
 WEIGHTS = "weight_ih", "weight_hh"
@@ -268,4 +294,19 @@ CASES = [
         *[(2, 3), (2, 2), (2, 4, 3), (2, 4, 2)],
     ),
     Case("nn.RNN", holding(nn.RNN(3, 2, bias=False), "weight_ih_l0", "weight_hh_l0"), elman, (2, 3), (2, 2), (2, 4, 3)),
+    *(case for kind in [("sum", np.sum), ("mean", np.mean), ("max", np.max)] for case in bag_cases(*kind)),
+    *(padding_case(*modes) for modes in [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap")]),
+    Case("nn.conv3d", nn.conv3d, convolution, (1, 2, 3, 4, 2), (3, 2, 2, 3, 1), (3,)),
+    *(
+        Case(
+            f"nn.{function.__name__}",
+            lambda x, w, function=function: function(x, w, stride=2, padding=1),
+            lambda x, w: transposed_convolution(x, w, 2, 1),
+            *shapes,
+        )
+        for function, shapes in [
+            (nn.conv_transpose1d, [(2, 2, 4), (2, 3, 3)]),
+            (nn.conv_transpose3d, [(1, 2, 2, 3, 2), (2, 3, 3, 2, 2)]),
+        ]
+    ),
 ]

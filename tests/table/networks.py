@@ -23,12 +23,11 @@ def convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)
 
 def transposed_convolution(x, weight, stride, padding):
     """Each element adds a copy of the kernel."""
-    (height, width), (rows, columns) = x.shape[2:], weight.shape[2:]
-    total = np.zeros((len(x), weight.shape[1], (height - 1) * stride + rows, (width - 1) * stride + columns))
-    for i, j in np.ndindex(height, width):
-        patch = np.einsum("nc,couv->nouv", x[:, :, i, j], weight)
-        total[:, :, i * stride : i * stride + rows, j * stride : j * stride + columns] += patch
-    return total[:, :, padding:-padding, padding:-padding]
+    space, kernel = np.array(x.shape[2:]), np.array(weight.shape[2:])
+    total = np.zeros((len(x), weight.shape[1], *(space - 1) * stride + kernel))
+    for place in map(np.array, np.ndindex(*space)):
+        total[..., *map(slice, place * stride, place * stride + kernel)] += np.tensordot(x[..., *place], weight, 1)
+    return total[..., *[slice(padding, -padding)] * len(space)]
 
 
 def attention(query, key, value, visible=True, bias=0.0):

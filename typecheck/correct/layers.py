@@ -248,3 +248,15 @@ assert_type(nn.cosine_similarity(x, row), Tensor[tuple[Batch]])
 assert_type(nn.cosine_similarity(sequence, sequence, Width), Tensor[tuple[Batch, Time]])
 assert_type(nn.binary_cross_entropy(x, x, weight=row), Tensor[tuple[()]])
 assert_type(nn.ctc_loss(sequence, counts, labels, labels, reduction="none"), Tensor[tuple[Batch]])
+assert_type(nn.EmbeddingBag(9, Width())(tokens), Tensor[tuple[Batch, Width]])
+assert_type(nn.EmbeddingBag(9, 4, mode="sum")(tokens[0], labels * 0, grid[0]), Tensor[tuple[Batch, L[4]]])
+assert_type(nn.EmbeddingBag(9, 4, include_last_offset=True)(counts[0, :3], dev.arange(4)), Tensor[tuple[L[3], L[4]]])
+assert_type(
+    nn.Conv2d(Colour(), 2, 3, padding=1, padding_mode="reflect")(images), Tensor[tuple[Batch, L[2], L[12], L[10]]]
+)
+assert_type(nn.ConvTranspose3d(Colour(), 2, 2, 2)(volumes), Tensor[tuple[Batch, L[2], L[8], L[24], L[20]]])
+assert_type(nn.conv3d(volumes, filters[..., None]), Tensor[tuple[Batch, L[6], L[2], L[10], L[10]]])
+assert_type(nn.conv_transpose1d(signal, filters[0], stride=2), Tensor[tuple[Batch, L[3], L[41]]])
+assert_type(
+    nn.conv_transpose3d(volumes, dev.ones((Colour(), 2, 1, 2, 3))), Tensor[tuple[Batch, L[2], L[4], L[13], L[12]]]
+)

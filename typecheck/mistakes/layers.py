@@ -273,3 +273,18 @@ nn.ctc_loss(sequence.swapaxes(0, 1), counts)
 
 # plugin: the blank of ctc_loss, 8, is not among the classes of (Batch, Time, Width)
 nn.ctc_loss(sequence, counts, blank=8)
+
+# plugin: EmbeddingBag takes (..., bags, length), or a vector and a vector of offsets, not (Batch,)
+nn.EmbeddingBag(9, 4)(labels)
+
+# plugin: EmbeddingBag takes (..., bags, length), or a vector and a vector of offsets, not (Batch, Time) and (Batch,)
+nn.EmbeddingBag(9, 4)(tokens, labels)
+
+# plugin: EmbeddingBag needs per_sample_weights of shape (Batch, Time), not (Batch, 4): 4 is not Time
+nn.EmbeddingBag(9, 4, mode="sum")(tokens, None, x)
+
+# plugin: ConvTranspose3d of 4 cannot take (Batch, Colour, 4, 12, 10): Colour is not 4
+nn.ConvTranspose3d(4, 2, 2)(volumes)
+
+# plugin: conv3d needs a weight with 5 axes, not (6, Colour, 3, 3)
+nn.conv3d(volumes, filters)

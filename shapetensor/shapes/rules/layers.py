@@ -89,6 +89,28 @@ def embedding(x: Dims, embedding_dim: Any) -> Dims:
     return within_limits((*x, embedding_dim))
 
 
+def embedding_bag(
+    x: Dims,
+    embedding_dim: Any,
+    offsets: Dims | None = None,
+    per_sample_weights: Dims | None = None,
+    mode: str = "mean",
+    include_last_offset: bool = False,
+) -> Dims:
+    """A vector for each row of indices, or for each bag that the offsets mark in a vector of them."""
+    if per_sample_weights is not None and mode != "sum":
+        raise ValueError(f'EmbeddingBag takes per_sample_weights only with mode="sum", not "{mode}"')
+    require_shape("EmbeddingBag", "per_sample_weights", per_sample_weights, x)
+    if offsets is None and len(x) > 1:
+        return (*x[:-1], embedding_dim)
+    if offsets is None or len(x) != 1 or len(offsets) != 1:
+        given = show(x) if offsets is None else f"{show(x)} and {show(offsets)}"
+        raise ShapeError(f"EmbeddingBag takes (..., bags, length), or a vector and a vector of offsets, not {given}")
+    if include_last_offset and surely_less(offsets[0], 1):
+        raise ShapeError("with include_last_offset, EmbeddingBag needs at least one offset")
+    return (resized(offsets[0], offsets[0] - 1) if include_last_offset else offsets[0], embedding_dim)
+
+
 def flatten(x: Dims, start_dim: int = 1, end_dim: int = -1) -> Dims:
     """A run of axes merged into one."""
     first, last = position(x, start_dim), position(x, end_dim)

@@ -150,8 +150,12 @@ def transposed_convolution(
     return within_limits((*leading[:-1], channels, *outputs))
 
 
-conv1d, conv2d = partial(convolution, spatial=1), partial(convolution, spatial=2)
-conv_transpose2d = partial(transposed_convolution, spatial=2)
+def _of_functions(rule: Callable[..., Dims]) -> dict[int, Callable[..., Dims]]:
+    """A rule as those of three functions, by their number of spatial axes."""
+    return {spatial: partial(rule, spatial=spatial) for spatial in (1, 2, 3)}
+
+
+CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS = _of_functions(convolution), _of_functions(transposed_convolution)
 
 
 def convolution_layer(
@@ -241,11 +245,6 @@ def adaptive_pool(operation: str, spatial: int, x: Dims, output_size: Any) -> Di
     """The spatial axes at a given size."""
     leading, _ = _split_nonempty(operation, x, spatial)
     return within_limits((*leading, *per_axis("output_size", output_size, spatial)))
-
-
-def _of_functions(rule: Callable[..., Dims]) -> dict[int, Callable[..., Dims]]:
-    """A layer's rule for the functions of the same kind, by their number of spatial axes."""
-    return {spatial: partial(rule, spatial=spatial) for spatial in (1, 2, 3)}
 
 
 POOLS, ADAPTIVE_POOLS = _of_functions(pool), _of_functions(adaptive_pool)
