@@ -17,7 +17,7 @@ INTRODUCTION = """\
 editor shows the types. `st` is `shapetensor`, `x` a tensor and `dev` a device. The type aliases `L`, `Rank0` to
 `Rank6`, `Shape` and `Size` are explained in [Tensors](tensors.md).
 """
-MODULES = [st, st.tree, st.linalg, st.fft, st.nn, st.nn.init, st.optim, st.data, st.distributed, st.debug]
+MODULES = [st, st.tree, st.linalg, st.fft, st.special, st.nn, st.nn.init, st.optim, st.data, st.distributed, st.debug]
 # Classes that have a section of their own, and what an instance is called there.
 SECTIONS = {st.Tensor: "x", st.Device: "dev"}
 # Methods through which the library's layers call each other.

@@ -8,6 +8,7 @@ from . import (
     linalg as linalg,
     nn as nn,
     optim as optim,
+    special as special,
     tree as tree,
 )
 from .checkpoint import *  # noqa: F403
@@ -63,7 +64,7 @@ from .tensor.device import Cpu as Cpu, Device as Device, DeviceError as DeviceEr
 from .tensor.functions import *  # noqa: F403
 from .tensor.gradients import Gradients as Gradients
 from .tensor.precision import matmul_precision as matmul_precision
-from .tensor.random import generator as generator, seed as seed
+from .tensor.random import Generator as Generator, generator as generator, seed as seed
 from .tensor.tensor import (
     JitError as JitError,
     NoneTape as NoneTape,

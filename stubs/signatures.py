@@ -56,6 +56,7 @@ def written(operation: Operation, types: dict[str, str | None], required: set[st
             stars = {one.declared.VAR_POSITIONAL: "*", one.declared.VAR_KEYWORD: "**"}.get(one.declared.kind, "")
             default = "" if one.required or one.name in required else " = ..."
             parts.append(f"{stars}{one.name}: {types[one.name]}{default}")
+            by_keyword |= bool(stars)
     if only := sum(one.declared.kind is one.declared.POSITIONAL_ONLY for one in parameters):
         parts.insert(only, "/")
     yield f"({', '.join(parts).removesuffix(', *')}) -> {result}"

@@ -50,6 +50,7 @@ _HOMES = {
     "shapetensor.tensor.device": "Device",
     "shapetensor.tensor.gradients": "Gradients",
     "shapetensor.tensor.operations.arrays.indexing": "At",
+    "shapetensor.tensor.random": "Generator",
     "shapetensor.tensor.tensor": "AnyTensor NoneTape OwnedTape Tape Tensor",
     SHARED_MODULE: " ".join(SHARED),
 }

@@ -14,7 +14,7 @@ PACKAGE = Path(st.__file__).parent
 LAYERS = [
     "publication",
     *("shapes", "dtypes", "primitives", "graph", "compounds", "batching", "compiler", "devices", "autodiff", "tensor"),
-    *("linalg", "fft", "transforms", "tree", "nn", "optim", "data", "checkpoint", "distributed", "debug"),
+    *("linalg", "fft", "special", "transforms", "tree", "nn", "optim", "data", "checkpoint", "distributed", "debug"),
     *("mypy_plugin", "commands", "__main__"),
 ]
 

@@ -12,6 +12,7 @@ DIFFERENTIABLE = [name for name, case in CASES.items() if checks.is_differentiab
 TAPE_CONTROLS = {"trace", "trace_like", "detach", "backward"}
 # These have no one right value, so tests of their own check their distributions.
 RANDOM = {"sample_uniform", "sample_normal", "sample_integers", "sample_permutation", "sample_categorical"}
+RANDOM |= {"sample_bernoulli", "sample_gamma", "sample_beta", "sample_poisson"}
 
 
 def public_name(declared):

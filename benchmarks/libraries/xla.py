@@ -22,7 +22,15 @@ from .xla_networks import build
 Weights = dict[str, Tensor]
 
 _configure: Any = jax.config.update
-_NAMES = {"lib": jnp, "linalg": jnp.linalg, "fft": jnp.fft, "nn": jax.nn, "lax": lax, "scipy": jax.scipy}
+_NAMES = {
+    "lib": jnp,
+    "linalg": jnp.linalg,
+    "fft": jnp.fft,
+    "nn": jax.nn,
+    "lax": lax,
+    "scipy": jax.scipy,
+    "random": jax.random,
+}
 
 
 def linear(weights: Weights, name: str, x: Tensor) -> Tensor:

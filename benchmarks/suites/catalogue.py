@@ -43,6 +43,13 @@ ELEMENTWISE = [
     Of("pow.3", "x**3"),
     Of("mul.number", "x * 3"),
     Of("add.row", "x + vector"),
+    *_same("exp2 arcsinh trunc", "lib.{}(x)"),
+    *_same("log2 log10", "lib.{}(positive)"),
+    Of("arccosh", "lib.arccosh(positive + 1)"),
+    *_same("hypot copysign", "lib.{}(x, y)"),
+    Constant("isclose", "lib.isclose(x, y, 0.5)"),
+    Constant("lshift", "columns << 3"),
+    Constant("rshift", "columns >> (columns & 7)"),
     Of("rsqrt", "positive.rsqrt()", jax="lax.rsqrt(positive)"),
     Of("erf", "x.erf()", jax="scipy.special.erf(x)"),
     Of("gelu", "x.gelu()", "nn.gelu(x)", "nn.gelu(x, False)"),
@@ -55,6 +62,57 @@ ELEMENTWISE = [
     Constant("abs.complex", "abs(z)"),
     Constant("mul.complex", "z * z"),
     Constant("make_complex", "lib.make_complex(x, y)", "lib.complex(x, y)", "lax.complex(x, y)"),
+]
+
+SPECIAL = [
+    *(
+        Of(call.partition("(")[0], f"lib.special.{call}", jax=f"scipy.special.{call}")
+        for call in [
+            *("gammaln(positive * 8)", "digamma(positive * 8)", "polygamma(1, positive * 8)"),
+            *("erfc(x)", "erfinv(x * 0.499)", "ndtr(x)", "log_ndtr(x * 4)", "ndtri(chances)"),
+            *("logit(chances)", "xlogy(x, positive)", "xlog1py(x, positive)"),
+        ]
+    ),
+    Of(
+        "betaln",
+        "lib.special.betaln(positive * 8, chances)",
+        "(positive * 8).lgamma() + chances.lgamma() - (positive * 8 + chances).lgamma()",
+        "scipy.special.betaln(positive * 8, chances)",
+    ),
+    Of("log_expit", "lib.special.log_expit(x)", "nn.logsigmoid(x)", "nn.log_sigmoid(x)", "scipy.special.log_expit(x)"),
+]
+
+# JAX's key comes from an input, or its compiler could draw once for all calls.
+_KEY = "random.key((positive[0, 0] * 1000).astype('u4'))"
+DRAWS = [
+    Constant(
+        "sample_bernoulli",
+        "(positive / 2).sample_bernoulli()",
+        "(positive / 2).bernoulli()",
+        f"random.bernoulli({_KEY}, positive / 2)",
+        "lib.random.default_rng().random(positive.shape, 'f4') < positive / 2",
+    ),
+    Of(
+        "sample_gamma",
+        "positive.sample_gamma()",
+        "lib._standard_gamma(positive)",
+        f"random.gamma({_KEY}, positive)",
+        "lib.random.default_rng().standard_gamma(positive, dtype='f4')",
+    ),
+    Of(
+        "sample_beta",
+        "lib.sample_beta(positive, positive * 4)",
+        "lib.distributions.Beta(positive, positive * 4, validate_args=False).rsample()",
+        f"random.beta({_KEY}, positive, positive * 4)",
+        "lib.random.default_rng().beta(positive, positive * 4)",
+    ),
+    Constant(
+        "sample_poisson",
+        "(positive * 10).sample_poisson()",
+        "(positive * 10).poisson()",
+        f"random.poisson({_KEY}, positive * 10)",
+        "lib.random.default_rng().poisson(positive * 10)",
+    ),
 ]
 
 REDUCTIONS = [
@@ -72,6 +130,9 @@ REDUCTIONS = [
     *_same("softmax log_softmax", "x.{}(1)", jax="nn.{}(x, 1)"),
     Of("softmax.0", "x.softmax(0)", jax="nn.softmax(x, 0)"),
     Of("normalize", "x.normalize()", "nn.layer_norm(x, (m,))", "nn.standardize(x, epsilon=1e-5)"),
+    *_same("nansum nanmean", "x.{}(1)", jax="lib.{}(x, 1)"),
+    Of("median", "x[:, 1:].median(1)", "x[:, 1:].quantile(0.5, 1)", "lib.median(x[:, 1:], 1)"),
+    Of("quantile", "x.quantile(0.3, 1)", jax="lib.quantile(x, 0.3, 1)"),
     Of("cumsum", "x.cumsum(1)"),
     Of("cumsum.0", "x.cumsum(0)"),
     Of("cumprod", "near_one.cumprod(1)"),
@@ -109,6 +170,41 @@ ARRAYS = [
     Of("stack", "lib.stack([x, y], -1)"),
     Of("block", "lib.block([[x, y], [y, x]])", "lib.cat([lib.cat([x, y], 1), lib.cat([y, x], 1)])"),
     Of("split", "x.split([2], 1)[1] * 2", "x.tensor_split([2], 1)[1] * 2", "lib.split(x, [2], 1)[1] * 2"),
+    Of("diff", "x.diff()", jax="lib.diff(x)"),
+    Of("meshgrid", "lib.meshgrid(vector, vector, indexing='xy')[1] * 2"),
+    Constant("searchsorted", "lib.searchsorted(knots, x)"),
+    Of("interp", "lib.interp(x, knots, vector)", ""),
+    Constant(
+        "nonzero",
+        "mask.nonzero(size=n * m)[1][:2]",
+        "mask.nonzero()[:2, 1]",
+        "lib.nonzero(mask, size=n * m)[1][:2]",
+        "mask.nonzero()[1][:2]",
+    ),
+    Constant(
+        "unique",
+        "columns.unique(size=m)[:2]",
+        "columns.unique()[:2]",
+        "lib.unique(columns, size=m)[:2]",
+        "lib.unique(columns)[:2]",
+    ),
+    *(
+        Constant(
+            f"unique_{part}",
+            f"columns.unique_{part}(size=m)[1][:2]",
+            f"columns.unique(return_{part}=True)[1][:2]",
+            f"lib.unique_{part}(columns, size=m)[1][:2]",
+            f"lib.unique_{part}(columns)[1][:2]",
+        )
+        for part in ("counts", "inverse")
+    ),
+    Constant(
+        "bincount",
+        "columns.flatten().bincount(length=m)",
+        "columns.flatten().bincount(minlength=m)",
+        "lib.bincount(columns.ravel(), length=m)",
+        "lib.bincount(columns.ravel(), minlength=m)",
+    ),
     Of("sort", "x.sort()", "x.sort()[0]", "lib.sort(x)"),
     Constant("argsort", "x.argsort()", "x.argsort(stable=True)", "x.argsort(stable=True)"),
     Of("topk", "x.topk(3)[0]", jax="lax.top_k(x, 3)[0]"),
@@ -144,6 +240,7 @@ PRODUCTS = [
     Of("matmul.batch", "stack @ stack"),
     Of("einsum", "lib.einsum('bhqd,bhkd->bhqk', heads, heads)", numpy="heads @ heads.mT"),
     Of("dot", "lib.dot(positive.reshape((-1,)), near_one.reshape((-1,)))"),
+    Of("tensordot", "lib.tensordot(stack, stack, ([0, 1], [0, 2]))"),
     Of("outer", "lib.outer(vector, vector)"),
     Of("kron", "lib.kron(stack[0], stack[1])"),
 ]
@@ -175,6 +272,9 @@ LINALG = [
     Of("eigh", "abs(linalg.eigh(definite + definite.T)[1][:, -1])"),
     Of("svd", "abs(linalg.svd(definite)[0][:, 0])", _SINGULAR_VECTOR, _SINGULAR_VECTOR),
     Of("qr", "linalg.qr(tall)[0]"),
+    Of("lu", "linalg.lu(square)[2]", jax="scipy.linalg.lu(square)[2]"),
+    Constant("matrix_rank", "linalg.matrix_rank(square)"),
+    Of("cross", "linalg.cross(triples, triples * triples)"),
     Of("matrix_power", "linalg.matrix_power(square, 5)"),
     Of("eigvals", "abs(linalg.eigvals(square)).sum()"),
     Of(
@@ -197,9 +297,17 @@ LINALG = [
     Of("symmetric", "linalg.symmetric(square)", _MIRRORED, _MIRRORED),
 ]
 
+_FRAMES = "lib.arange(0, n * m + 1 - m % 2, m // 4)[:, None] + lib.arange(m)"
 FOURIER = [
     *(Constant(name, f"fft.{name}(z)") for name in ("fft", "ifft", "irfft", "fftn", "ifftn", "irfftn")),
     *_same("rfft rfftn", "abs(fft.{}(x))"),
+    *(Of(name, f"vector[0] * fft.{name}(n * m)") for name in ("fftfreq", "rfftfreq")),
+    Of(
+        "stft",
+        "abs(fft.stft(x.flatten(), m, window=vector))",
+        "abs(x.flatten().stft(m, window=vector, return_complex=True))",
+        f"abs(fft.rfft(lib.pad(x.ravel(), m // 2, 'reflect')[{_FRAMES}] * vector)).T",
+    ),
     *_same("fftshift ifftshift", "fft.{}(x)"),
 ]
 
@@ -402,6 +510,8 @@ LAYERS = [
 
 FAMILIES = {
     "element": ELEMENTWISE,
+    "special": SPECIAL,
+    "draw": DRAWS,
     "reduce": REDUCTIONS,
     "array": ARRAYS,
     "index": INDEXING,

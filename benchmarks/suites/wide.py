@@ -33,7 +33,7 @@ _VARIED = (
     "LayerNorm attention"
 )
 _ON_INTEGERS = "add mul floordiv mod lt abs maximum where sum sum.0 max argmax cumsum sort concat gather"
-_RANDOM = {"dropout"}  # whose results cannot agree
+_RANDOM = {"dropout", "sample_bernoulli", "sample_gamma", "sample_beta", "sample_poisson"}  # whose results cannot agree
 
 
 def _inputs(sizes: dict[str, int], dtype: Any) -> dict[str, Draw]:
@@ -58,6 +58,8 @@ def _inputs(sizes: dict[str, int], dtype: Any) -> dict[str, Draw]:
         "near_one": numbers(n, m, low=0.99, high=1.01),
         "chances": numbers(n, m, low=0.1, high=0.9),
         "vector": numbers(m),
+        "knots": lambda rng: np.sort(numbers(m)(rng)),
+        "triples": numbers(n * m // 4, 3),
         "z": lambda rng: numbers(n, m)(rng) + 1j * numbers(n, m)(rng),
         "mask": lambda rng: rng.integers(2, size=(n, m), dtype=bool),
         "rows": lambda rng: rng.integers(n, size=n),

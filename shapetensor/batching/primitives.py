@@ -113,6 +113,7 @@ def _contract(step: Step) -> Value:
     functions.exponential_derivative,
     functions.factor_schur,
     functions.solve_schur,
+    systems.eliminate,
     systems.factor_cholesky,
     systems.factor_lu,
 )

@@ -1,5 +1,6 @@
 """Fourier transforms, over axes given by position or name. Half precision is transformed as `f32`."""
 
+from .signals import fftfreq as fftfreq, rfftfreq as rfftfreq, stft as stft
 from .transforms import (
     fft as fft,
     fftn as fftn,

@@ -14,12 +14,13 @@ from .decompositions import (
     svdvals as svdvals,
 )
 from .determinants import det as det, logdet as logdet, slogdet as slogdet
+from .elimination import lu as lu
 from .functions import (
     expm as expm,
     matrix_power as matrix_power,
     solve_continuous_lyapunov as solve_continuous_lyapunov,
 )
-from .least_squares import lstsq as lstsq, pinv as pinv
+from .least_squares import lstsq as lstsq, matrix_rank as matrix_rank, pinv as pinv
 from .norms import norm as norm
 from .structure import symmetric as symmetric, trace as trace
 from .systems import (
@@ -29,3 +30,4 @@ from .systems import (
     solve as solve,
     solve_triangular as solve_triangular,
 )
+from .vectors import cross as cross

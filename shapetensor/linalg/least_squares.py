@@ -1,4 +1,4 @@
-"""The pseudo-inverse, and least squares through it."""
+"""The rank, the pseudo-inverse, and least squares through it."""
 
 from math import sqrt
 from numbers import Real
@@ -6,14 +6,16 @@ from numbers import Real
 import numpy as np
 
 from ..autodiff.tape import derivative
-from ..dtypes import Inexact
+from ..dtypes import Inexact, i64
 from ..primitives.elementwise import cast, where
 from ..primitives.layout import narrow
 from ..primitives.linalg.decompositions import factor_svd, pseudo_invert
-from ..primitives.values import Value
+from ..primitives.reductions import reduce_sum
+from ..primitives.values import Value, detached
 from ..shapes.rules import linalg as rules
 from ..tensor.declaration import operation
-from ..tensor.tensor import AnyTensor
+from ..tensor.operands import operands
+from ..tensor.tensor import AnyTensor, Tensor, result
 from .matrices import adjoint, as_column, as_row, inputs, output, product, run, transpose
 
 
@@ -82,3 +84,24 @@ def lstsq(a: AnyTensor, b: AnyTensor, rcond: float | None = None) -> AnyTensor:
     matrix, right = inputs("lstsq", a, b)
     shape = rules.least_squares("lstsq", a.shape, b.shape)
     return output(product(_pseudo_inverse("lstsq", matrix, rcond), right), shape, a)
+
+
+@operation(rules.per_matrix, accepts=Inexact, dtype=i64, taped=False, exposure="function")
+def matrix_rank(a: AnyTensor, tol: float | None = None, *, rtol: float | None = None) -> AnyTensor:
+    """How many singular values are above both `tol` and `rtol` times the largest.
+
+    If neither is given, `rtol` is the dtype's precision times the longer side, as in NumPy.
+
+    >>> st.linalg.matrix_rank(dev.tensor([[1.0, 2.0], [2.0, 4.0]])).item()
+    1
+    """
+    (matrix,) = inputs("matrix_rank", a)
+    shape = rules.per_matrix("matrix_rank", a.shape)
+    (values,) = run(factor_svd, detached(matrix), vectors=False)
+    if rtol is None:
+        rtol = 0.0 if tol is not None else max(matrix.shape[-2:]) * float(np.finfo(values.dtype).eps)
+    _, (_, floor, share) = operands(
+        "matrix_rank", Tensor(values, values.shape, a.device), 0.0 if tol is None else tol, rtol
+    )
+    counts = (values > floor) & (values > narrow(values, -1, range(min(values.shape[-1], 1))) * share)
+    return result(reduce_sum(cast(counts, i64.numpy), (len(shape),), False), shape, a)

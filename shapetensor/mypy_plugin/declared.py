@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
-from .. import fft, linalg, nn
+from .. import fft, linalg, nn, special
 from ..dtypes import DtypeError
 from ..shapes.dims import ShapeError
 from ..tensor import functions
@@ -16,7 +16,7 @@ from ..tensor.device import Device, DeviceError
 from ..tensor.tensor import TapeError, Tensor
 
 # The modules whose stubs are generated, since they export operations as functions.
-NAMESPACES: tuple[ModuleType, ...] = (functions, linalg, fft, nn)
+NAMESPACES: tuple[ModuleType, ...] = (functions, linalg, fft, special, nn)
 TENSOR_ROLES = ("operand", "mask", "indices", "target", "any dtype", "template")
 MISTAKES = (ShapeError, DtypeError, DeviceError, TapeError)
 PACKAGE = Path(__file__).parent.parent

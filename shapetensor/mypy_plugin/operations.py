@@ -80,6 +80,9 @@ class OperationCall:
 
     def _own_device(self) -> list[Type]:
         receiver = self.arguments.get("device") if self.operation.exposure == "constructor" else None
+        for parameter in self.parameters:
+            if parameter.role == "device" and not parameter.required and parameter.name not in self.arguments:
+                return [self.reader.instance(type(parameter.declared.default))]
         return [receiver.type] if isinstance(receiver, Typed) else []
 
     def _mapped(self) -> list[TensorType]:
@@ -127,6 +130,8 @@ class OperationCall:
                 raise DtypeError(dtypes.cannot_make(elements.label(dtype), operation.accepts))
         elif scalars and not operands:
             dtype = elements.dtype_of_data(self.reader, scalars)
+        elif indices and all(leaf is None for _, leaf in self._given("operand")):  # counts, where no weights are given
+            dtype = self.reader.instance(i64)
         for scalar in scalars:
             elements.require_fit(self.name, scalar, dtype)
         return dtype

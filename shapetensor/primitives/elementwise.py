@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from itertools import zip_longest
 from typing import Any, Literal, TypeAlias, overload
 
@@ -97,16 +98,15 @@ def _without_ties(choose: np.ufunc) -> Callable[..., np.ufunc | None]:
     return lambda *operands: choose if any(one.array is not None and one.array.all() for one in operands) else None
 
 
-def _erf(x: Array) -> Any:
-    from scipy.special import erf
+@cache
+def from_scipy(name: str) -> Callable[..., Any]:
+    """A function of `scipy.special` as a kernel, which computes in double precision. It is imported on first use."""
 
-    return erf(x.astype(np.float64)).astype(x.dtype)
+    @cache
+    def function() -> Any:
+        return getattr(import_module("scipy.special"), name)
 
-
-def _normal_cdf(x: Array) -> Any:
-    from scipy.special import ndtr
-
-    return ndtr(x.astype(np.float64)).astype(x.dtype)
+    return lambda *operands: function()(*operands, dtype=np.float64).astype(operands[0].dtype)
 
 
 def _power(base: Array, exponent: Array) -> Any:
@@ -163,6 +163,7 @@ maximum = elementwise("maximum", 2, _extreme(np.maximum, np.logical_and))
 minimum = elementwise("minimum", 2, _extreme(np.minimum, np.logical_or))
 maximum.prepare, minimum.prepare = _without_ties(np.maximum), _without_ties(np.minimum)
 arctan2 = elementwise("arctan2", 2, np.arctan2)
+copysign = elementwise("copysign", 2, np.copysign)
 
 negative = elementwise("negative", 1, np.negative)
 absolute = elementwise("absolute", 1, np.absolute, real_dtype)
@@ -172,14 +173,17 @@ ceil = elementwise("ceil", 1, np.ceil)
 rint = elementwise("rint", 1, np.rint)
 sqrt = elementwise("sqrt", 1, np.sqrt)
 exp = elementwise("exp", 1, np.exp)
+exp2 = elementwise("exp2", 1, np.exp2)
 expm1 = elementwise("expm1", 1, np.expm1)
 log = elementwise("log", 1, np.log)
+log2 = elementwise("log2", 1, np.log2)
+log10 = elementwise("log10", 1, np.log10)
 log1p = elementwise("log1p", 1, np.log1p)
 sin = elementwise("sin", 1, np.sin)
 cos = elementwise("cos", 1, np.cos)
 tanh = elementwise("tanh", 1, np.tanh)
-erf = elementwise("erf", 1, _erf)
-normal_cdf = elementwise("normal_cdf", 1, _normal_cdf)
+erf = elementwise("erf", 1, from_scipy("erf"))
+normal_cdf = elementwise("normal_cdf", 1, from_scipy("ndtr"))
 
 bitwise_and = elementwise("bitwise_and", 2, np.bitwise_and)
 bitwise_or = elementwise("bitwise_or", 2, np.bitwise_or)

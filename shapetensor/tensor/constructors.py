@@ -21,7 +21,7 @@ from .declaration import Data, operation
 from .device import Device
 from .literals import from_data
 from .operands import canonical, number, shape_of, values_of
-from .random import generator
+from .random import Generator, chosen
 from .tensor import NO_VALUE, AnyTensor, Scalar, Tensor, result
 
 Formula: TypeAlias = Callable[[Sizes, NumpyDtype], Value]
@@ -76,8 +76,8 @@ def full(device: Device, shape: Any, value: AnyTensor | complex, *, dtype: type[
             device, dims, dtype or f32, lambda sizes, stored: layout.full(sizes, number("full", value, stored), stored)
         )
     element = values_of("full", made_on(device, hold(np.float32(0)), ()), value)[1]
-    chosen = dtype or (f32 if type(value) is Scalar else value.dtype)
-    return create(device, dims, chosen, lambda sizes, stored: layout.broadcast(cast(element, stored), sizes))
+    wanted = dtype or (f32 if type(value) is Scalar else value.dtype)
+    return create(device, dims, wanted, lambda sizes, stored: layout.broadcast(cast(element, stored), sizes))
 
 
 @operation(rules.square_matrix, dtype="argument", exposure="constructor")
@@ -119,14 +119,18 @@ def linspace(device: Device, start: float, stop: float, n: Size, *, dtype: type[
 
 
 @operation(rules.create, accepts=Float, dtype="argument", exposure="constructor")
-def sample_uniform(device: Device, shape: Any, *, dtype: type[Dtype] = f32) -> AnyTensor:
+def sample_uniform(
+    device: Device, shape: Any, *, dtype: type[Dtype] = f32, generator: Generator | None = None
+) -> AnyTensor:
     """Draws from the uniform distribution on [0, 1)."""
     dims = rules.create(read_shape(shape))
-    return create(device, dims, dtype, lambda sizes, stored: random.uniform(generator, sizes, stored), Float)
+    return create(device, dims, dtype, lambda sizes, stored: random.uniform(chosen(generator), sizes, stored), Float)
 
 
 @operation(rules.create, accepts=Inexact, dtype="argument", exposure="constructor")
-def sample_normal(device: Device, shape: Any, *, dtype: type[Dtype] = f32) -> AnyTensor:
+def sample_normal(
+    device: Device, shape: Any, *, dtype: type[Dtype] = f32, generator: Generator | None = None
+) -> AnyTensor:
     """Draws from the standard normal distribution."""
     dims = rules.create(read_shape(shape))
-    return create(device, dims, dtype, lambda sizes, stored: random.normal(generator, sizes, stored), Inexact)
+    return create(device, dims, dtype, lambda sizes, stored: random.normal(chosen(generator), sizes, stored), Inexact)

@@ -87,7 +87,7 @@ def operation(
                     if argument.dtype.numpy not in allowed:
                         raise DtypeError(dtypes.wrong_family(public.strip("_"), argument.dtype, accepts))
                     return
-            if arguments and exposure == "both":
+            if arguments and (exposure == "both" or len(arguments) == body.__code__.co_argcount == 1):
                 tensor_shape(public, arguments[0])
 
         is_constructor = exposure == "constructor"

@@ -2,13 +2,14 @@
 # mypy: ignore-errors
 from collections.abc import Sequence
 from typing import Any, Literal, overload
-from shapetensor.dtypes import f32, f64, c64, c128, bool_
+from shapetensor.dtypes import f32, f64, c64, c128, i64, bool_
 from shapetensor.shapes.dims import Dim, One
+from shapetensor.tensor.random import Generator
 from shapetensor.tensor.tensor import AnyTensor, NoneTape, OwnedTape, Tensor
 from shapetensor.tensor.variables import A0, A1, A2, A3, A4, SomeDtype, SomeNumber, SomeOrdered, SomeReal, SomeInexact, SomeFloat, SomeComplex, S, D, T1, Bs, Whole, Fractional, Numeric, Unknown, UnknownShape, NoSuchAxis
 
 
-__all__ = ['abs', 'angle', 'arccos', 'arcsin', 'arctan', 'arctan2', 'arctanh', 'block', 'ceil', 'clip', 'concat', 'conj', 'cos', 'cosh', 'dot', 'einsum', 'elu', 'erf', 'exp', 'expm1', 'floor', 'gelu', 'glu', 'hardsigmoid', 'hardswish', 'imag', 'isfinite', 'isinf', 'isnan', 'kron', 'leaky_relu', 'log', 'log1p', 'log_softmax', 'logaddexp', 'make_complex', 'maximum', 'minimum', 'mish', 'nan_to_num', 'normalize', 'outer', 'real', 'reciprocal', 'relu', 'relu6', 'round', 'rsqrt', 'selu', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'stack', 'tan', 'tanh', 'where']
+__all__ = ['abs', 'angle', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'block', 'ceil', 'clip', 'concat', 'conj', 'copysign', 'cos', 'cosh', 'dot', 'einsum', 'elu', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'gelu', 'glu', 'hardsigmoid', 'hardswish', 'hypot', 'imag', 'interp', 'isclose', 'isfinite', 'isinf', 'isnan', 'kron', 'leaky_relu', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'make_complex', 'maximum', 'meshgrid', 'minimum', 'mish', 'nan_to_num', 'normalize', 'outer', 'real', 'reciprocal', 'relu', 'relu6', 'round', 'rsqrt', 'sample_beta', 'searchsorted', 'selu', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'stack', 'tan', 'tanh', 'tensordot', 'trunc', 'where']
 
 @overload
 def abs(x: Tensor[S, c64, D, T1]) -> Tensor[S, f32, D, T1]: """The absolute value, with gradient 0 at 0."""
@@ -27,7 +28,9 @@ def angle(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The
 @overload
 def angle(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, Any, D, T1]: """The angle from the positive real axis, from -π to π, with gradient 0 at 0."""
 def arccos(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The angle in [0, π] with this cosine."""
+def arccosh(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The inverse of `cosh` that is not negative; NaN below 1."""
 def arcsin(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The angle in [-π/2, π/2] with this sine."""
+def arcsinh(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The inverse of `sinh`."""
 def arctan(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The angle in [-π/2, π/2] with this tangent."""
 @overload
 def arctan2(x: Tensor[S, SomeFloat, D, T1], other: Whole) -> Tensor[S, SomeFloat, D, T1]: """The angle in (-π, π] whose tangent is `x / other`: NumPy's `arctan2(y, x)`."""
@@ -188,6 +191,126 @@ def concat(tensors: Sequence[Tensor[S, SomeDtype, D, Any]], axis: int | type[Dim
 @overload
 def concat(tensors: Sequence[AnyTensor], axis: int | type[Dim] = ...) -> AnyTensor: """The tensors end to end along an axis, which keeps its run-time name."""
 def conj(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """The complex conjugate."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, T1], other: Whole) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, T1], other: Fractional) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Whole, other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Fractional, other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, NoneTape]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, NoneTape], other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, OwnedTape], other: Tensor[S, SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, OwnedTape]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, OwnedTape]) -> Tensor[S, SomeFloat, D, OwnedTape]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, T1], other: Tensor[tuple[()], SomeFloat, D, NoneTape]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, T1], other: Tensor[tuple[()], SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, NoneTape], other: Tensor[tuple[()], SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, OwnedTape], other: Tensor[tuple[()], SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, OwnedTape]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, Any], other: Tensor[tuple[()], SomeFloat, D, OwnedTape]) -> Tensor[S, SomeFloat, D, OwnedTape]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[S, SomeFloat, D, Any], other: Tensor[tuple[()], SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[UnknownShape, SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape] | float) -> Tensor[Any, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[UnknownShape, SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any] | float) -> Tensor[Any, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[()], SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, NoneTape]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[()], SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[()], SomeFloat, D, NoneTape], other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[()], SomeFloat, D, OwnedTape], other: Tensor[S, SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, OwnedTape]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[()], SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, OwnedTape]) -> Tensor[S, SomeFloat, D, OwnedTape]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[()], SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0], SomeFloat, D, T1], other: Tensor[tuple[A0], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0], SomeFloat, D, Any], other: Tensor[tuple[A0], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1], other: Tensor[tuple[A0, A1], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any], other: Tensor[tuple[A0, A1], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0, A1], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0, A1], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, T1], other: Tensor[tuple[A0, A1, A2], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any], other: Tensor[tuple[A0, A1, A2], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0, A1, A2], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0, A1, A2], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, T1], other: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any], other: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, T1], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """The size of `x` with the sign of `other`, also that of a zero."""
+@overload
+def copysign(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """The size of `x` with the sign of `other`, also that of a zero."""
 def cos(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """The cosine, of radians."""
 def cosh(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The hyperbolic cosine."""
 @overload
@@ -245,6 +368,7 @@ def einsum(subscripts: str, *operands: Tensor[Any, SomeNumber, D, Any]) -> Tenso
 def elu(x: Tensor[S, SomeFloat, D, T1], alpha: float = ...) -> Tensor[S, SomeFloat, D, T1]: """x above 0, and `alpha` * (exp(x) - 1) elsewhere."""
 def erf(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The error function."""
 def exp(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """e to the power x."""
+def exp2(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """2 to the power x, exact for whole numbers."""
 def expm1(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """exp(x) - 1, accurate near 0."""
 def floor(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The nearest whole number below, with gradient 0."""
 def gelu(x: Tensor[S, SomeFloat, D, T1], approximate: Literal['none', 'tanh'] = ...) -> Tensor[S, SomeFloat, D, T1]: """x times the standard normal distribution function of x, or GPT-2's `"tanh"` approximation of that."""
@@ -311,6 +435,126 @@ def glu(x: Tensor[tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D
 def hardsigmoid(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """relu6(x + 3) / 6."""
 def hardswish(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x * hardsigmoid(x)."""
 @overload
+def hypot(x: Tensor[S, SomeFloat, D, T1], other: Whole) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, T1], other: Fractional) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Whole, other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Fractional, other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, NoneTape]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, NoneTape], other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, OwnedTape], other: Tensor[S, SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, OwnedTape]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, OwnedTape]) -> Tensor[S, SomeFloat, D, OwnedTape]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, T1], other: Tensor[tuple[()], SomeFloat, D, NoneTape]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, T1], other: Tensor[tuple[()], SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, NoneTape], other: Tensor[tuple[()], SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, OwnedTape], other: Tensor[tuple[()], SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, OwnedTape]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, Any], other: Tensor[tuple[()], SomeFloat, D, OwnedTape]) -> Tensor[S, SomeFloat, D, OwnedTape]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[S, SomeFloat, D, Any], other: Tensor[tuple[()], SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[UnknownShape, SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape] | float) -> Tensor[Any, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[UnknownShape, SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any] | float) -> Tensor[Any, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[()], SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, NoneTape]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[()], SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[()], SomeFloat, D, NoneTape], other: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[()], SomeFloat, D, OwnedTape], other: Tensor[S, SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, OwnedTape]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[()], SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, OwnedTape]) -> Tensor[S, SomeFloat, D, OwnedTape]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[()], SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, Any]) -> Tensor[S, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0], SomeFloat, D, T1], other: Tensor[tuple[A0], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0], SomeFloat, D, Any], other: Tensor[tuple[A0], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1], other: Tensor[tuple[A0, A1], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any], other: Tensor[tuple[A0, A1], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0, A1], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0, A1], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, T1], other: Tensor[tuple[A0, A1, A2], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any], other: Tensor[tuple[A0, A1, A2], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0, A1, A2], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0, A1, A2], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, T1], other: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any], other: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, T1], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, NoneTape]) -> Tensor[Any, SomeFloat, D, T1]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
+def hypot(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, Any]) -> Tensor[Any, SomeFloat, D, Any]: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+@overload
 def imag(x: Tensor[S, c64, D, T1]) -> Tensor[S, f32, D, T1]: """The imaginary part."""
 @overload
 def imag(x: Tensor[S, c128, D, T1]) -> Tensor[S, f64, D, T1]: """The imaginary part."""
@@ -318,6 +562,98 @@ def imag(x: Tensor[S, c128, D, T1]) -> Tensor[S, f64, D, T1]: """The imaginary p
 def imag(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The imaginary part."""
 @overload
 def imag(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, Any, D, T1]: """The imaginary part."""
+@overload
+def interp(x: Tensor[S, SomeFloat, D, T1], xp: Tensor[tuple[A0], SomeFloat, D, NoneTape], fp: Tensor[tuple[A0], SomeFloat, D, T1] | Tensor[tuple[A0], SomeFloat, D, NoneTape], left: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ..., right: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ...) -> Tensor[S, SomeFloat, D, T1]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Tensor[S, SomeFloat, D, T1], xp: Tensor[tuple[A0], SomeFloat, D, T1], fp: Tensor[tuple[A0], SomeFloat, D, T1] | Tensor[tuple[A0], SomeFloat, D, NoneTape], left: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ..., right: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ...) -> Tensor[S, SomeFloat, D, T1]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Tensor[S, SomeFloat, D, NoneTape], xp: Tensor[tuple[A0], SomeFloat, D, T1], fp: Tensor[tuple[A0], SomeFloat, D, T1] | Tensor[tuple[A0], SomeFloat, D, NoneTape], left: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ..., right: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ...) -> Tensor[S, SomeFloat, D, T1]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Tensor[S, SomeFloat, D, OwnedTape], xp: Tensor[tuple[A0], SomeFloat, D, Any], fp: Tensor[tuple[A0], SomeFloat, D, Any], left: Tensor[Any, SomeFloat, D, Any] | float | None = ..., right: Tensor[Any, SomeFloat, D, Any] | float | None = ...) -> Tensor[S, SomeFloat, D, OwnedTape]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Tensor[S, SomeFloat, D, Any], xp: Tensor[tuple[A0], SomeFloat, D, OwnedTape], fp: Tensor[tuple[A0], SomeFloat, D, Any], left: Tensor[Any, SomeFloat, D, Any] | float | None = ..., right: Tensor[Any, SomeFloat, D, Any] | float | None = ...) -> Tensor[S, SomeFloat, D, OwnedTape]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Tensor[S, SomeFloat, D, Any], xp: Tensor[tuple[A0], SomeFloat, D, Any], fp: Tensor[tuple[A0], SomeFloat, D, Any], left: Tensor[Any, SomeFloat, D, Any] | float | None = ..., right: Tensor[Any, SomeFloat, D, Any] | float | None = ...) -> Tensor[S, SomeFloat, D, Any]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Whole, xp: Tensor[tuple[A0], SomeFloat, D, T1], fp: Tensor[tuple[A0], SomeFloat, D, NoneTape], left: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ..., right: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Whole, xp: Tensor[tuple[A0], SomeFloat, D, T1], fp: Tensor[tuple[A0], SomeFloat, D, T1], left: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ..., right: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Whole, xp: Tensor[tuple[A0], SomeFloat, D, NoneTape], fp: Tensor[tuple[A0], SomeFloat, D, T1], left: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ..., right: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Whole, xp: Tensor[tuple[A0], SomeFloat, D, OwnedTape], fp: Tensor[tuple[A0], SomeFloat, D, Any], left: Tensor[Any, SomeFloat, D, Any] | float | None = ..., right: Tensor[Any, SomeFloat, D, Any] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, OwnedTape]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Whole, xp: Tensor[tuple[A0], SomeFloat, D, Any], fp: Tensor[tuple[A0], SomeFloat, D, OwnedTape], left: Tensor[Any, SomeFloat, D, Any] | float | None = ..., right: Tensor[Any, SomeFloat, D, Any] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, OwnedTape]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Whole, xp: Tensor[tuple[A0], SomeFloat, D, Any], fp: Tensor[tuple[A0], SomeFloat, D, Any], left: Tensor[Any, SomeFloat, D, Any] | float | None = ..., right: Tensor[Any, SomeFloat, D, Any] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, Any]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Fractional, xp: Tensor[tuple[A0], SomeFloat, D, T1], fp: Tensor[tuple[A0], SomeFloat, D, NoneTape], left: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ..., right: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Fractional, xp: Tensor[tuple[A0], SomeFloat, D, T1], fp: Tensor[tuple[A0], SomeFloat, D, T1], left: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ..., right: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Fractional, xp: Tensor[tuple[A0], SomeFloat, D, NoneTape], fp: Tensor[tuple[A0], SomeFloat, D, T1], left: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ..., right: Tensor[Any, SomeFloat, D, T1] | Tensor[Any, SomeFloat, D, NoneTape] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Fractional, xp: Tensor[tuple[A0], SomeFloat, D, OwnedTape], fp: Tensor[tuple[A0], SomeFloat, D, Any], left: Tensor[Any, SomeFloat, D, Any] | float | None = ..., right: Tensor[Any, SomeFloat, D, Any] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, OwnedTape]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Fractional, xp: Tensor[tuple[A0], SomeFloat, D, Any], fp: Tensor[tuple[A0], SomeFloat, D, OwnedTape], left: Tensor[Any, SomeFloat, D, Any] | float | None = ..., right: Tensor[Any, SomeFloat, D, Any] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, OwnedTape]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def interp(x: Fractional, xp: Tensor[tuple[A0], SomeFloat, D, Any], fp: Tensor[tuple[A0], SomeFloat, D, Any], left: Tensor[Any, SomeFloat, D, Any] | float | None = ..., right: Tensor[Any, SomeFloat, D, Any] | float | None = ...) -> Tensor[tuple[()], SomeFloat, D, Any]: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+@overload
+def isclose(x: Tensor[S, SomeNumber, D, Any], other: Whole, rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[S, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[S, SomeInexact, D, Any], other: Fractional, rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[S, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[S, SomeComplex, D, Any], other: Numeric, rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[S, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Whole, other: Tensor[S, SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[S, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Fractional, other: Tensor[S, SomeInexact, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[S, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Numeric, other: Tensor[S, SomeComplex, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[S, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[S, SomeNumber, D, Any], other: Tensor[S, SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[S, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[S, SomeNumber, D, Any], other: Tensor[tuple[()], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[S, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[UnknownShape, SomeNumber, D, Any], other: Tensor[Any, SomeNumber, D, Any] | complex, rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[Any, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[()], SomeNumber, D, Any], other: Tensor[S, SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[S, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[*Bs, A0], SomeNumber, D, Any], other: Tensor[tuple[A0], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[A0], SomeNumber, D, Any], other: Tensor[tuple[*Bs, A0], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[*Bs, A0, A1], SomeNumber, D, Any], other: Tensor[tuple[A0, A1], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0, A1], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[A0, A1], SomeNumber, D, Any], other: Tensor[tuple[*Bs, A0, A1], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0, A1], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[*Bs, A0, A1, A2], SomeNumber, D, Any], other: Tensor[tuple[A0, A1, A2], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0, A1, A2], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[A0, A1, A2], SomeNumber, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0, A1, A2], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeNumber, D, Any], other: Tensor[tuple[A0, A1, A2, A3], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[A0, A1, A2, A3], SomeNumber, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeNumber, D, Any], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[A0, A1, A2, A3, A4], SomeNumber, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[*tuple[Any, ...], One], SomeNumber, D, Any], other: Tensor[Any, SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[Any, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[Any, SomeNumber, D, Any], other: Tensor[tuple[*tuple[Any, ...], One], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[Any, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[*tuple[Any, ...], One, Any], SomeNumber, D, Any], other: Tensor[Any, SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[Any, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[Any, SomeNumber, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[Any, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeNumber, D, Any], other: Tensor[Any, SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[Any, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[Any, SomeNumber, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[Any, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeNumber, D, Any], other: Tensor[Any, SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[Any, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+@overload
+def isclose(x: Tensor[Any, SomeNumber, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeNumber, D, Any], rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> Tensor[Any, bool_, D, NoneTape]: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
 def isfinite(x: Tensor[S, SomeNumber, D, Any]) -> Tensor[S, bool_, D, NoneTape]: """Whether each element is neither infinite nor NaN."""
 def isinf(x: Tensor[S, SomeNumber, D, Any]) -> Tensor[S, bool_, D, NoneTape]: """Whether each element is infinite."""
 def isnan(x: Tensor[S, SomeNumber, D, Any]) -> Tensor[S, bool_, D, NoneTape]: """Whether each element is NaN."""
@@ -342,7 +678,9 @@ def leaky_relu(x: Tensor[S, SomeFloat, D, T1], negative_slope: Tensor[Any, SomeF
 @overload
 def leaky_relu(x: Tensor[S, SomeFloat, D, Any], negative_slope: Tensor[Any, SomeFloat, D, Any] | float) -> Tensor[Any, SomeFloat, D, Any]: """x above 0, and `negative_slope` * x elsewhere. With a tensor as the slope, this is PReLU."""
 def log(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """The natural logarithm."""
+def log10(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The logarithm to base 10."""
 def log1p(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """log(1 + x), accurate near 0."""
+def log2(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The logarithm to base 2, exact for powers of 2."""
 @overload
 def log_softmax(x: Tensor[S, SomeFloat, D, T1], axis: Literal[-1, 0] = ...) -> Tensor[S, SomeFloat, D, T1]: """The logarithm of `softmax`, without its underflow. A row of nothing but -inf stays so."""
 @overload
@@ -738,6 +1076,10 @@ def maximum(x: Tensor[Any, SomeOrdered, D, T1], other: Tensor[tuple[*tuple[Any, 
 @overload
 def maximum(x: Tensor[Any, SomeOrdered, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeOrdered, D, Any]) -> Tensor[Any, SomeOrdered, D, Any]: """The larger of each pair; NaN if either is. A tie gives half the gradient to each."""
 @overload
+def meshgrid(*tensors: Tensor[Any, SomeDtype, D, T1], indexing: Literal['xy', 'ij'] = ...) -> tuple[Tensor[Any, SomeDtype, D, T1], ...]: """Each vector repeated along the axes of the others. With "xy" the first runs along the rows, as x does in a plot."""
+@overload
+def meshgrid(*tensors: Tensor[Any, SomeDtype, D, Any], indexing: Literal['xy', 'ij'] = ...) -> tuple[Tensor[Any, SomeDtype, D, Any], ...]: """Each vector repeated along the axes of the others. With "xy" the first runs along the rows, as x does in a plot."""
+@overload
 def minimum(x: Tensor[S, SomeOrdered, D, T1], other: Whole) -> Tensor[S, SomeOrdered, D, T1]: """The smaller of each pair; NaN if either is. A tie gives half the gradient to each."""
 @overload
 def minimum(x: Tensor[S, SomeFloat, D, T1], other: Fractional) -> Tensor[S, SomeFloat, D, T1]: """The smaller of each pair; NaN if either is. A tie gives half the gradient to each."""
@@ -922,6 +1264,138 @@ def relu(x: Tensor[S, SomeReal, D, T1]) -> Tensor[S, SomeReal, D, T1]: """max(x,
 def relu6(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """x held between 0 and 6. The gradient is 0 at both corners."""
 def round(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The nearest whole and the even one of two, with gradient 0."""
 def rsqrt(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """1 / sqrt(x)."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, T1], other: Whole, *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, T1], other: Fractional, *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Whole, other: Tensor[S, SomeFloat, D, T1], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Fractional, other: Tensor[S, SomeFloat, D, T1], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, T1], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, NoneTape], other: Tensor[S, SomeFloat, D, T1], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, OwnedTape], other: Tensor[S, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, OwnedTape]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, OwnedTape], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, OwnedTape]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, T1], other: Tensor[tuple[()], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, T1], other: Tensor[tuple[()], SomeFloat, D, T1], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, NoneTape], other: Tensor[tuple[()], SomeFloat, D, T1], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, OwnedTape], other: Tensor[tuple[()], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, OwnedTape]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, Any], other: Tensor[tuple[()], SomeFloat, D, OwnedTape], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, OwnedTape]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[S, SomeFloat, D, Any], other: Tensor[tuple[()], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[UnknownShape, SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape] | float, *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[UnknownShape, SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any] | float, *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[()], SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[()], SomeFloat, D, T1], other: Tensor[S, SomeFloat, D, T1], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[()], SomeFloat, D, NoneTape], other: Tensor[S, SomeFloat, D, T1], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[()], SomeFloat, D, OwnedTape], other: Tensor[S, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, OwnedTape]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[()], SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, OwnedTape], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, OwnedTape]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[()], SomeFloat, D, Any], other: Tensor[S, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0], SomeFloat, D, T1], other: Tensor[tuple[A0], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0], SomeFloat, D, Any], other: Tensor[tuple[A0], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1], other: Tensor[tuple[A0, A1], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any], other: Tensor[tuple[A0, A1], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0, A1], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0, A1], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, T1], other: Tensor[tuple[A0, A1, A2], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any], other: Tensor[tuple[A0, A1, A2], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0, A1, A2], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0, A1, A2], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, T1], other: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any], other: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, T1], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[A0, A1, A2, A3, A4], SomeFloat, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, T1], other: Tensor[Any, SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, Any], other: Tensor[Any, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[Any, SomeFloat, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, NoneTape], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def sample_beta(x: Tensor[Any, SomeFloat, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[Any, SomeFloat, D, Any]: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+@overload
+def searchsorted(x: Tensor[UnknownShape, SomeReal, D, Any], v: Tensor[Any, SomeReal, D, Any] | float, side: Literal['left', 'right'] = ...) -> Tensor[Any, i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+@overload
+def searchsorted(x: Tensor[tuple[Any], SomeReal, D, Any], v: Tensor[S, SomeReal, D, Any], side: Literal['left', 'right'] = ...) -> Tensor[S, i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+@overload
+def searchsorted(x: Tensor[tuple[Any], SomeReal, D, Any], v: Whole, side: Literal['left', 'right'] = ...) -> Tensor[tuple[()], i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+@overload
+def searchsorted(x: Tensor[tuple[Any], SomeFloat, D, Any], v: Fractional, side: Literal['left', 'right'] = ...) -> Tensor[tuple[()], i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+@overload
+def searchsorted(x: Tensor[tuple[*Bs, Any], SomeReal, D, Any], v: Tensor[tuple[*Bs, A0], SomeReal, D, Any], side: Literal['left', 'right'] = ...) -> Tensor[tuple[*Bs, A0], i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+@overload
+def searchsorted(x: Tensor[Any, SomeReal, D, Any], v: Tensor[Any, SomeReal, D, Any], side: Literal['left', 'right'] = ...) -> Tensor[Any, i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
 def selu(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """1.0507 * elu(x, 1.6733), which keeps a mean of 0 and a variance of 1."""
 def sigmoid(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """1 / (1 + exp(-x))."""
 def sign(x: Tensor[S, SomeReal, D, T1]) -> Tensor[S, SomeReal, D, T1]: """-1, 0 or 1."""
@@ -985,6 +1459,19 @@ def stack(tensors: Sequence[Tensor[S, SomeDtype, D, Any]], axis: int = ...) -> T
 def stack(tensors: Sequence[AnyTensor], axis: int = ...) -> AnyTensor: """Tensors of one shape side by side along a new axis."""
 def tan(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The tangent, of radians."""
 def tanh(x: Tensor[S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """The hyperbolic tangent."""
+@overload
+def tensordot(x: Tensor[Any, SomeNumber, D, T1], other: Tensor[Any, SomeNumber, D, NoneTape], axes: int | Sequence[int | type[Dim] | Sequence[int | type[Dim]]] = ...) -> Tensor[Any, SomeNumber, D, T1]: """The sum of products over the last `axes` axes of `x` and the first of `other`, or over a pair of lists of axes."""
+@overload
+def tensordot(x: Tensor[Any, SomeNumber, D, T1], other: Tensor[Any, SomeNumber, D, T1], axes: int | Sequence[int | type[Dim] | Sequence[int | type[Dim]]] = ...) -> Tensor[Any, SomeNumber, D, T1]: """The sum of products over the last `axes` axes of `x` and the first of `other`, or over a pair of lists of axes."""
+@overload
+def tensordot(x: Tensor[Any, SomeNumber, D, NoneTape], other: Tensor[Any, SomeNumber, D, T1], axes: int | Sequence[int | type[Dim] | Sequence[int | type[Dim]]] = ...) -> Tensor[Any, SomeNumber, D, T1]: """The sum of products over the last `axes` axes of `x` and the first of `other`, or over a pair of lists of axes."""
+@overload
+def tensordot(x: Tensor[Any, SomeNumber, D, OwnedTape], other: Tensor[Any, SomeNumber, D, Any], axes: int | Sequence[int | type[Dim] | Sequence[int | type[Dim]]] = ...) -> Tensor[Any, SomeNumber, D, OwnedTape]: """The sum of products over the last `axes` axes of `x` and the first of `other`, or over a pair of lists of axes."""
+@overload
+def tensordot(x: Tensor[Any, SomeNumber, D, Any], other: Tensor[Any, SomeNumber, D, OwnedTape], axes: int | Sequence[int | type[Dim] | Sequence[int | type[Dim]]] = ...) -> Tensor[Any, SomeNumber, D, OwnedTape]: """The sum of products over the last `axes` axes of `x` and the first of `other`, or over a pair of lists of axes."""
+@overload
+def tensordot(x: Tensor[Any, SomeNumber, D, Any], other: Tensor[Any, SomeNumber, D, Any], axes: int | Sequence[int | type[Dim] | Sequence[int | type[Dim]]] = ...) -> Tensor[Any, SomeNumber, D, Any]: """The sum of products over the last `axes` axes of `x` and the first of `other`, or over a pair of lists of axes."""
+def trunc(x: Tensor[S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The nearest whole number toward zero, with gradient 0."""
 @overload
 def where(condition: Tensor[S, bool_, D, T1] | Tensor[S, bool_, D, NoneTape], x: Tensor[S, SomeDtype, D, T1], other: Tensor[S, SomeDtype, D, NoneTape]) -> Tensor[S, SomeDtype, D, T1]: """`x` where the condition holds and `other` elsewhere. The branch not taken gets a gradient of exactly 0."""
 @overload

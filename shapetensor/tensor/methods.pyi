@@ -8,6 +8,7 @@ from shapetensor.dtypes import Number, Ordered, Real, Inexact, Bits, Float, Comp
 from shapetensor.shapes.dims import Dim, One
 from shapetensor.tensor.gradients import Gradients
 from shapetensor.tensor.operations.arrays.indexing import At
+from shapetensor.tensor.random import Generator
 from shapetensor.tensor.tensor import AnyTensor, NoneTape, OwnedTape, Tensor
 from shapetensor.tensor.variables import A0, A1, A2, A3, A4, A5, N0, N1, N2, N3, N4, N5, SomeDtype, SomeNumber, SomeOrdered, SomeReal, SomeInexact, SomeBits, SomeFloat, SomeComplex, SomeInteger, NewDtype, NewReal, NewInexact, NewFloat, NewInteger, S, S2, D, D2, T1, OwnShape, OwnDtype, OwnDevice, OwnTape, Family, Bs, Whole, Fractional, Numeric, Plain, Unknown, UnknownShape, NoSuchAxis, AmbiguousAxes
 
@@ -61,6 +62,9 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def log1p(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """log(1 + x), accurate near 0."""
     def exp(self: TensorMethods[Inexact, S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """e to the power x."""
     def log(self: TensorMethods[Inexact, S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """The natural logarithm."""
+    def exp2(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """2 to the power x, exact for whole numbers."""
+    def log2(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The logarithm to base 2, exact for powers of 2."""
+    def log10(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The logarithm to base 10."""
     def sin(self: TensorMethods[Inexact, S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """The sine, of radians."""
     def cos(self: TensorMethods[Inexact, S, SomeInexact, D, T1]) -> Tensor[S, SomeInexact, D, T1]: """The cosine, of radians."""
     def tan(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The tangent, of radians."""
@@ -710,6 +714,155 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def __ror__(self: TensorMethods[Bits, S, SomeBits, D, T1], other: Whole) -> Tensor[S, SomeBits, D, T1]: """Logical or bitwise or."""
     __xor__ = __and__
     def __rxor__(self: TensorMethods[Bits, S, SomeBits, D, T1], other: Whole) -> Tensor[S, SomeBits, D, T1]: """Logical or bitwise exclusive or."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, T1], other: Whole) -> Tensor[S, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, T1], other: Tensor[S, SomeInteger, D, T1] | Tensor[S, SomeInteger, D, NoneTape]) -> Tensor[S, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, NoneTape], other: Tensor[S, SomeInteger, D, T1]) -> Tensor[S, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, OwnedTape], other: Tensor[S, SomeInteger, D, Any]) -> Tensor[S, SomeInteger, D, OwnedTape]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, Any], other: Tensor[S, SomeInteger, D, OwnedTape]) -> Tensor[S, SomeInteger, D, OwnedTape]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, Any], other: Tensor[S, SomeInteger, D, Any]) -> Tensor[S, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, T1], other: Tensor[tuple[()], SomeInteger, D, T1] | Tensor[tuple[()], SomeInteger, D, NoneTape]) -> Tensor[S, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, NoneTape], other: Tensor[tuple[()], SomeInteger, D, T1]) -> Tensor[S, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, OwnedTape], other: Tensor[tuple[()], SomeInteger, D, Any]) -> Tensor[S, SomeInteger, D, OwnedTape]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, Any], other: Tensor[tuple[()], SomeInteger, D, OwnedTape]) -> Tensor[S, SomeInteger, D, OwnedTape]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, S, SomeInteger, D, Any], other: Tensor[tuple[()], SomeInteger, D, Any]) -> Tensor[S, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, UnknownShape, SomeInteger, D, T1], other: Tensor[Any, SomeInteger, D, T1] | Tensor[Any, SomeInteger, D, NoneTape] | complex) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, UnknownShape, SomeInteger, D, NoneTape], other: Tensor[Any, SomeInteger, D, T1] | complex) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, UnknownShape, SomeInteger, D, Any], other: Tensor[Any, SomeInteger, D, Any] | complex) -> Tensor[Any, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[()], SomeInteger, D, T1], other: Tensor[S, SomeInteger, D, T1] | Tensor[S, SomeInteger, D, NoneTape]) -> Tensor[S, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[()], SomeInteger, D, NoneTape], other: Tensor[S, SomeInteger, D, T1]) -> Tensor[S, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[()], SomeInteger, D, OwnedTape], other: Tensor[S, SomeInteger, D, Any]) -> Tensor[S, SomeInteger, D, OwnedTape]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[()], SomeInteger, D, Any], other: Tensor[S, SomeInteger, D, OwnedTape]) -> Tensor[S, SomeInteger, D, OwnedTape]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[()], SomeInteger, D, Any], other: Tensor[S, SomeInteger, D, Any]) -> Tensor[S, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0], SomeInteger, D, T1], other: Tensor[tuple[A0], SomeInteger, D, T1] | Tensor[tuple[A0], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0], SomeInteger, D, NoneTape], other: Tensor[tuple[A0], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0], SomeInteger, D, Any], other: Tensor[tuple[A0], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0], SomeInteger, D, T1], other: Tensor[tuple[*Bs, A0], SomeInteger, D, T1] | Tensor[tuple[*Bs, A0], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0], SomeInteger, D, NoneTape], other: Tensor[tuple[*Bs, A0], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0], SomeInteger, D, Any], other: Tensor[tuple[*Bs, A0], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1], SomeInteger, D, T1], other: Tensor[tuple[A0, A1], SomeInteger, D, T1] | Tensor[tuple[A0, A1], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1], SomeInteger, D, NoneTape], other: Tensor[tuple[A0, A1], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0, A1], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1], SomeInteger, D, Any], other: Tensor[tuple[A0, A1], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0, A1], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1], SomeInteger, D, T1], other: Tensor[tuple[*Bs, A0, A1], SomeInteger, D, T1] | Tensor[tuple[*Bs, A0, A1], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1], SomeInteger, D, NoneTape], other: Tensor[tuple[*Bs, A0, A1], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0, A1], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1], SomeInteger, D, Any], other: Tensor[tuple[*Bs, A0, A1], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0, A1], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1, A2], SomeInteger, D, T1], other: Tensor[tuple[A0, A1, A2], SomeInteger, D, T1] | Tensor[tuple[A0, A1, A2], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1, A2], SomeInteger, D, NoneTape], other: Tensor[tuple[A0, A1, A2], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1, A2], SomeInteger, D, Any], other: Tensor[tuple[A0, A1, A2], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1, A2], SomeInteger, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, T1] | Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1, A2], SomeInteger, D, NoneTape], other: Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1, A2], SomeInteger, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, T1], other: Tensor[tuple[A0, A1, A2, A3], SomeInteger, D, T1] | Tensor[tuple[A0, A1, A2, A3], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, NoneTape], other: Tensor[tuple[A0, A1, A2, A3], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, Any], other: Tensor[tuple[A0, A1, A2, A3], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1, A2, A3], SomeInteger, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, T1] | Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1, A2, A3], SomeInteger, D, NoneTape], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1, A2, A3], SomeInteger, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, T1], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeInteger, D, T1] | Tensor[tuple[A0, A1, A2, A3, A4], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, NoneTape], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, Any], other: Tensor[tuple[A0, A1, A2, A3, A4], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1, A2, A3, A4], SomeInteger, D, T1], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, T1] | Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, NoneTape]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1, A2, A3, A4], SomeInteger, D, NoneTape], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, T1]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[A0, A1, A2, A3, A4], SomeInteger, D, Any], other: Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, Any]) -> Tensor[tuple[*Bs, A0, A1, A2, A3, A4], SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One], SomeInteger, D, T1], other: Tensor[Any, SomeInteger, D, T1] | Tensor[Any, SomeInteger, D, NoneTape]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One], SomeInteger, D, NoneTape], other: Tensor[Any, SomeInteger, D, T1]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One], SomeInteger, D, Any], other: Tensor[Any, SomeInteger, D, Any]) -> Tensor[Any, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, T1], other: Tensor[tuple[*tuple[Any, ...], One], SomeInteger, D, T1] | Tensor[tuple[*tuple[Any, ...], One], SomeInteger, D, NoneTape]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, NoneTape], other: Tensor[tuple[*tuple[Any, ...], One], SomeInteger, D, T1]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, Any], other: Tensor[tuple[*tuple[Any, ...], One], SomeInteger, D, Any]) -> Tensor[Any, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One, Any], SomeInteger, D, T1], other: Tensor[Any, SomeInteger, D, T1] | Tensor[Any, SomeInteger, D, NoneTape]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One, Any], SomeInteger, D, NoneTape], other: Tensor[Any, SomeInteger, D, T1]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One, Any], SomeInteger, D, Any], other: Tensor[Any, SomeInteger, D, Any]) -> Tensor[Any, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeInteger, D, T1] | Tensor[tuple[*tuple[Any, ...], One, Any], SomeInteger, D, NoneTape]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, NoneTape], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeInteger, D, T1]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any], SomeInteger, D, Any]) -> Tensor[Any, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One, Any, Any], SomeInteger, D, T1], other: Tensor[Any, SomeInteger, D, T1] | Tensor[Any, SomeInteger, D, NoneTape]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One, Any, Any], SomeInteger, D, NoneTape], other: Tensor[Any, SomeInteger, D, T1]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One, Any, Any], SomeInteger, D, Any], other: Tensor[Any, SomeInteger, D, Any]) -> Tensor[Any, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeInteger, D, T1] | Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeInteger, D, NoneTape]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, NoneTape], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeInteger, D, T1]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any], SomeInteger, D, Any]) -> Tensor[Any, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One, Any, Any, Any], SomeInteger, D, T1], other: Tensor[Any, SomeInteger, D, T1] | Tensor[Any, SomeInteger, D, NoneTape]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One, Any, Any, Any], SomeInteger, D, NoneTape], other: Tensor[Any, SomeInteger, D, T1]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, tuple[*tuple[Any, ...], One, Any, Any, Any], SomeInteger, D, Any], other: Tensor[Any, SomeInteger, D, Any]) -> Tensor[Any, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, T1], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeInteger, D, T1] | Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeInteger, D, NoneTape]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, NoneTape], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeInteger, D, T1]) -> Tensor[Any, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    @overload
+    def __lshift__(self: TensorMethods[Integer, Any, SomeInteger, D, Any], other: Tensor[tuple[*tuple[Any, ...], One, Any, Any, Any], SomeInteger, D, Any]) -> Tensor[Any, SomeInteger, D, Any]: """The bits moved up. Those that leave the dtype are lost."""
+    def __rlshift__(self: TensorMethods[Integer, S, SomeInteger, D, T1], other: Whole) -> Tensor[S, SomeInteger, D, T1]: """The bits moved up. Those that leave the dtype are lost."""
+    def __rshift__(self: TensorMethods[Integer, S, SomeInteger, D, T1], other: Whole) -> Tensor[S, SomeInteger, D, T1]: """The bits moved down. A signed integer keeps its sign."""
+    def __rrshift__(self: TensorMethods[Integer, S, SomeInteger, D, T1], other: Whole) -> Tensor[S, SomeInteger, D, T1]: """The bits moved down. A signed integer keeps its sign."""
     @overload
     def __eq__(self: Tensor[S, SomeDtype, D, Any], other: Whole) -> Tensor[S, bool_, D, NoneTape]: """Compare element by element. The result has no tape."""
     @overload
@@ -1668,6 +1821,282 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def flip(self: Tensor[tuple[A0, A1, A2, A3], SomeDtype, D, T1], axis: type[A0] | type[A1] | type[A2] | type[A3] | tuple[int | type[A0] | type[A1] | type[A2] | type[A3], ...]) -> Tensor[tuple[A0, A1, A2, A3], SomeDtype, D, T1]: """Some axes backwards, by default all."""
     @overload
     def flip(self: Tensor[tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeDtype, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ...) -> Tensor[Any, SomeDtype, D, T1]: """Some axes backwards, by default all."""
+    @overload
+    def searchsorted(self: TensorMethods[Real, UnknownShape, SomeReal, D, Any], v: Tensor[Any, SomeReal, D, Any] | float, side: Literal['left', 'right'] = ...) -> Tensor[Any, i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+    @overload
+    def searchsorted(self: TensorMethods[Real, tuple[Any], SomeReal, D, Any], v: Tensor[S, SomeReal, D, Any], side: Literal['left', 'right'] = ...) -> Tensor[S, i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+    @overload
+    def searchsorted(self: TensorMethods[Real, tuple[Any], SomeReal, D, Any], v: Whole, side: Literal['left', 'right'] = ...) -> Tensor[tuple[()], i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+    @overload
+    def searchsorted(self: TensorMethods[Float, tuple[Any], SomeFloat, D, Any], v: Fractional, side: Literal['left', 'right'] = ...) -> Tensor[tuple[()], i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+    @overload
+    def searchsorted(self: TensorMethods[Real, tuple[*Bs, Any], SomeReal, D, Any], v: Tensor[tuple[*Bs, A0], SomeReal, D, Any], side: Literal['left', 'right'] = ...) -> Tensor[tuple[*Bs, A0], i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+    @overload
+    def searchsorted(self: TensorMethods[Real, Any, SomeReal, D, Any], v: Tensor[Any, SomeReal, D, Any], side: Literal['left', 'right'] = ...) -> Tensor[Any, i64, D, NoneTape]: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
+    @overload
+    def median(self: TensorMethods[Float, UnknownShape, SomeFloat, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[()], SomeFloat, D, T1], axis: None = ..., *, keepdims: bool = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any, Any, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any, Any, Any, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, S, SomeFloat, D, T1], axis: None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, T1], axis: Literal[-1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, T1], axis: Literal[-1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, T1], axis: Literal[0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, T1], axis: Literal[0], *, keepdims: Literal[True]) -> Tensor[tuple[Any, *Bs], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: Literal[-2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: Literal[-2], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any, A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: Literal[-1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A0], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: Literal[-1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, A0, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0], SomeFloat, D, T1], axis: Literal[0, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0], SomeFloat, D, T1], axis: Literal[0, -1], *, keepdims: Literal[True]) -> Tensor[tuple[Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: Literal[0, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: Literal[0, -2], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: Literal[1, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: Literal[1, -1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: tuple[Literal[0, -2, 1, -1], Literal[0, -2, 1, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[0, -3], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[0, -3], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1, A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[1, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[1, -2], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[2, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: Literal[2, -1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: tuple[Literal[0, -3, 1, -2], Literal[0, -3, 1, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: tuple[Literal[0, -3, 2, -1], Literal[0, -3, 2, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: tuple[Literal[1, -2, 2, -1], Literal[1, -2, 2, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: tuple[Literal[0, -3, 1, -2, 2, -1], Literal[0, -3, 1, -2, 2, -1], Literal[0, -3, 1, -2, 2, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[0, -4], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[0, -4], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1, A2, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[1, -3], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[1, -3], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[2, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[2, -2], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, Any, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[3, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1, A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: Literal[3, -1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, A2, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 1, -3], Literal[0, -4, 1, -3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 2, -2], Literal[0, -4, 2, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 3, -1], Literal[0, -4, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[1, -3, 2, -2], Literal[1, -3, 2, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[1, -3, 3, -1], Literal[1, -3, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[2, -2, 3, -1], Literal[2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2], Literal[0, -4, 1, -3, 2, -2], Literal[0, -4, 1, -3, 2, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 1, -3, 3, -1], Literal[0, -4, 1, -3, 3, -1], Literal[0, -4, 1, -3, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 2, -2, 3, -1], Literal[0, -4, 2, -2, 3, -1], Literal[0, -4, 2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[1, -3, 2, -2, 3, -1], Literal[1, -3, 2, -2, 3, -1], Literal[1, -3, 2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2, 3, -1], Literal[0, -4, 1, -3, 2, -2, 3, -1], Literal[0, -4, 1, -3, 2, -2, 3, -1], Literal[0, -4, 1, -3, 2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[Any], SomeFloat, D, T1], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2], *, keepdims: bool = ...) -> NoSuchAxis: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[Any, Any], SomeFloat, D, T1], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3], *, keepdims: bool = ...) -> NoSuchAxis: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[Any, Any, Any], SomeFloat, D, T1], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4], *, keepdims: bool = ...) -> NoSuchAxis: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[Any, Any, Any, Any], SomeFloat, D, T1], axis: Literal[4, 5, 6, -7, -6, -5], *, keepdims: bool = ...) -> NoSuchAxis: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown], SomeFloat, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any], SomeFloat, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, T1], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, T1], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, T1], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, T1], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[Any, *Bs], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any, A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: type[A1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A0], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: type[A1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, A0, Any], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: tuple[Literal[0, -2, 1, -1] | type[A0] | type[A1], Literal[0, -2, 1, -1] | type[A0] | type[A1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: tuple[Literal[0, -3, 1, -2] | type[A0] | type[A1], Literal[0, -3, 1, -2] | type[A0] | type[A1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: tuple[Literal[0, -3, 2, -1] | type[A0] | type[A2], Literal[0, -3, 2, -1] | type[A0] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: tuple[Literal[1, -2, 2, -1] | type[A1] | type[A2], Literal[1, -2, 2, -1] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: tuple[Literal[0, -3, 1, -2, 2, -1] | type[A0] | type[A1] | type[A2], Literal[0, -3, 1, -2, 2, -1] | type[A0] | type[A1] | type[A2], Literal[0, -3, 1, -2, 2, -1] | type[A0] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: type[A1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: type[A1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 1, -3] | type[A0] | type[A1], Literal[0, -4, 1, -3] | type[A0] | type[A1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 2, -2] | type[A0] | type[A2], Literal[0, -4, 2, -2] | type[A0] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 3, -1] | type[A0] | type[A3], Literal[0, -4, 3, -1] | type[A0] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[1, -3, 2, -2] | type[A1] | type[A2], Literal[1, -3, 2, -2] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[1, -3, 3, -1] | type[A1] | type[A3], Literal[1, -3, 3, -1] | type[A1] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[2, -2, 3, -1] | type[A2] | type[A3], Literal[2, -2, 3, -1] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2] | type[A0] | type[A1] | type[A2], Literal[0, -4, 1, -3, 2, -2] | type[A0] | type[A1] | type[A2], Literal[0, -4, 1, -3, 2, -2] | type[A0] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A3], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 1, -3, 3, -1] | type[A0] | type[A1] | type[A3], Literal[0, -4, 1, -3, 3, -1] | type[A0] | type[A1] | type[A3], Literal[0, -4, 1, -3, 3, -1] | type[A0] | type[A1] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 2, -2, 3, -1] | type[A0] | type[A2] | type[A3], Literal[0, -4, 2, -2, 3, -1] | type[A0] | type[A2] | type[A3], Literal[0, -4, 2, -2, 3, -1] | type[A0] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[1, -3, 2, -2, 3, -1] | type[A1] | type[A2] | type[A3], Literal[1, -3, 2, -2, 3, -1] | type[A1] | type[A2] | type[A3], Literal[1, -3, 2, -2, 3, -1] | type[A1] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3], Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3], Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3], Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, S, SomeFloat, D, T1], axis: int | tuple[int, ...] | tuple[type[Dim]], *, keepdims: bool = ...) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, S, SomeFloat, D, T1], axis: tuple[int | type[Dim], ...], *, keepdims: Literal[True]) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def median(self: TensorMethods[Float, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeFloat, D, T1]: """The middle element in sorted order, or the mean of the middle two; NaN if any is."""
+    @overload
+    def quantile(self: TensorMethods[Float, S, SomeFloat, D, T1], q: Any, axis: None = ..., *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, S, SomeFloat, D, T1], q: Any, axis: Literal[-1, 0], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, UnknownShape, SomeFloat, D, T1], q: Any, axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[Any], SomeFloat, D, T1], q: Any, axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> NoSuchAxis: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[Any, Any], SomeFloat, D, T1], q: Any, axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> NoSuchAxis: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[Any, Any, Any], SomeFloat, D, T1], q: Any, axis: Literal[3, 4, 5, 6, -7, -6, -5, -4], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> NoSuchAxis: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[Any, Any, Any, Any], SomeFloat, D, T1], q: Any, axis: Literal[4, 5, 6, -7, -6, -5], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> NoSuchAxis: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, S, SomeFloat, D, T1], q: Any, axis: int | tuple[int, ...], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown], SomeFloat, D, T1], q: Any, axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any], SomeFloat, D, T1], q: Any, axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeFloat, D, T1], q: Any, axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeFloat, D, T1], q: Any, axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, T1], q: Any, axis: type[A0] | tuple[int | type[A0], ...], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, T1], q: Any, axis: type[A0] | tuple[int | type[A0], ...], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], q: Any, axis: type[A0] | type[A1] | tuple[int | type[A0] | type[A1], ...], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[A0], SomeFloat, D, T1], q: Any, axis: type[A0] | tuple[int | type[A0], ...], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], q: Any, axis: type[A0] | type[A1] | tuple[int | type[A0] | type[A1], ...], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], q: Any, axis: type[A0] | type[A1] | type[A2] | tuple[int | type[A0] | type[A1] | type[A2], ...], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], q: Any, axis: type[A0] | type[A1] | type[A2] | type[A3] | tuple[int | type[A0] | type[A1] | type[A2] | type[A3], ...], *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def quantile(self: TensorMethods[Float, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D, T1], q: Any, axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ..., method: Literal['linear', 'lower', 'higher', 'nearest', 'midpoint'] = ...) -> Tensor[Any, SomeFloat, D, Any]: """The value below which a share `q` of the elements lies; NaN if any is. `method` chooses between two of them."""
+    @overload
+    def nonzero(self: Tensor[UnknownShape, SomeDtype, D, Any], *, size: int | Dim | None = ..., fill_value: int = ...) -> tuple[Tensor[Any, i64, D, NoneTape], ...]: """For each axis, the positions of the elements that are true or not zero, in row-major order."""
+    @overload
+    def nonzero(self: Tensor[tuple[A0], SomeDtype, D, Any], *, fill_value: int = ...) -> tuple[Tensor[tuple[Any], i64, D, NoneTape], ...]: """For each axis, the positions of the elements that are true or not zero, in row-major order."""
+    @overload
+    def nonzero(self: Tensor[tuple[A0, A1], SomeDtype, D, Any], *, fill_value: int = ...) -> tuple[Tensor[tuple[Any], i64, D, NoneTape], ...]: """For each axis, the positions of the elements that are true or not zero, in row-major order."""
+    @overload
+    def nonzero(self: Tensor[tuple[A0, A1, A2], SomeDtype, D, Any], *, fill_value: int = ...) -> tuple[Tensor[tuple[Any], i64, D, NoneTape], ...]: """For each axis, the positions of the elements that are true or not zero, in row-major order."""
+    @overload
+    def nonzero(self: Tensor[tuple[A0, A1, A2, A3], SomeDtype, D, Any], *, fill_value: int = ...) -> tuple[Tensor[tuple[Any], i64, D, NoneTape], ...]: """For each axis, the positions of the elements that are true or not zero, in row-major order."""
+    @overload
+    def nonzero(self: Tensor[tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeDtype, D, Any], *, fill_value: int = ...) -> tuple[Tensor[Any, i64, D, NoneTape], ...]: """For each axis, the positions of the elements that are true or not zero, in row-major order."""
+    @overload
+    def nonzero(self: Tensor[S, SomeDtype, D, Any], *, fill_value: int = ...) -> tuple[Tensor[Any, i64, D, NoneTape], ...]: """For each axis, the positions of the elements that are true or not zero, in row-major order."""
+    @overload
+    def nonzero(self: Tensor[S, SomeDtype, D, Any], *, size: int | Dim | None, fill_value: int = ...) -> tuple[Tensor[Any, i64, D, NoneTape], ...]: """For each axis, the positions of the elements that are true or not zero, in row-major order."""
+    @overload
+    def unique(self: TensorMethods[Ordered, S, SomeOrdered, D, T1]) -> Tensor[tuple[Any], SomeOrdered, D, T1]: """The distinct elements in rising order. All NaNs count as one, which comes last."""
+    @overload
+    def unique(self: TensorMethods[Ordered, S, SomeOrdered, D, T1], *, size: int | Dim | None) -> Tensor[Any, SomeOrdered, D, T1]: """The distinct elements in rising order. All NaNs count as one, which comes last."""
+    @overload
+    def unique_counts(self: TensorMethods[Ordered, S, SomeOrdered, D, T1]) -> tuple[Tensor[tuple[Any], SomeOrdered, D, T1], Tensor[tuple[Any], i64, D, NoneTape]]: """`unique`, and how often each occurs. What only fills the `size` has a count of 0."""
+    @overload
+    def unique_counts(self: TensorMethods[Ordered, S, SomeOrdered, D, T1], *, size: int | Dim | None) -> tuple[Tensor[Any, SomeOrdered, D, T1], Tensor[Any, i64, D, NoneTape]]: """`unique`, and how often each occurs. What only fills the `size` has a count of 0."""
+    @overload
+    def unique_inverse(self: TensorMethods[Ordered, S, SomeOrdered, D, T1]) -> tuple[Tensor[tuple[Any], SomeOrdered, D, T1], Tensor[S, i64, D, NoneTape]]: """`unique`, and each element's position in that, so that `values[inverse]` is the tensor."""
+    @overload
+    def unique_inverse(self: TensorMethods[Ordered, S, SomeOrdered, D, T1], *, size: int | Dim | None) -> tuple[Tensor[Any, SomeOrdered, D, T1], Tensor[Any, i64, D, NoneTape]]: """`unique`, and each element's position in that, so that `values[inverse]` is the tensor."""
+    @overload
+    def bincount(self: Tensor[S, NewInteger, D, T1], weights: Tensor[Any, SomeDtype, D, T1] | Tensor[Any, SomeDtype, D, NoneTape] | None, minlength: int = ..., *, length: int | Dim | None = ...) -> Tensor[Any, SomeDtype, D, T1]: """How often each of 0, 1, 2, ... occurs in a vector of integers, as `i64`, or the sum of its `weights`."""
+    @overload
+    def bincount(self: Tensor[S, NewInteger, D, Any], weights: Tensor[Any, SomeDtype, D, Any] | None, minlength: int = ..., *, length: int | Dim | None = ...) -> Tensor[Any, SomeDtype, D, Any]: """How often each of 0, 1, 2, ... occurs in a vector of integers, as `i64`, or the sum of its `weights`."""
+    @overload
+    def bincount(self: Tensor[S, NewInteger, D, T1], weights: Tensor[Any, SomeDtype, D, T1] | Tensor[Any, SomeDtype, D, NoneTape] | None = ..., minlength: int = ..., *, length: int | Dim | None) -> Tensor[Any, SomeDtype, D, T1]: """How often each of 0, 1, 2, ... occurs in a vector of integers, as `i64`, or the sum of its `weights`."""
+    @overload
+    def bincount(self: Tensor[S, NewInteger, D, Any], weights: Tensor[Any, SomeDtype, D, Any] | None = ..., minlength: int = ..., *, length: int | Dim | None) -> Tensor[Any, SomeDtype, D, Any]: """How often each of 0, 1, 2, ... occurs in a vector of integers, as `i64`, or the sum of its `weights`."""
     def tril(self: Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1], k: int = ...) -> Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1]: """Zeros above the diagonal `k`, whatever was there."""
     def triu(self: Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1], k: int = ...) -> Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1]: """Zeros below the diagonal `k`, whatever was there."""
     @overload
@@ -1684,6 +2113,68 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def diag(self: Tensor[S, SomeDtype, D, T1]) -> Tensor[Any, SomeDtype, D, T1]: """The matrix with this vector as its diagonal `k`, or that diagonal of this matrix."""
     @overload
     def diag(self: Tensor[S, SomeDtype, D, T1], k: int) -> Tensor[Any, SomeDtype, D, T1]: """The matrix with this vector as its diagonal `k`, or that diagonal of this matrix."""
+    @overload
+    def diff(self: Tensor[UnknownShape, SomeDtype, D, T1], n: int = ..., axis: int | type[Dim] = ...) -> Tensor[Any, SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*Bs, A0], SomeDtype, D, T1], *, axis: Literal[-1] = ...) -> Tensor[tuple[*Bs, Any], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, *Bs], SomeDtype, D, T1], *, axis: Literal[0]) -> Tensor[tuple[Any, *Bs], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1], *, axis: Literal[-2]) -> Tensor[tuple[*Bs, Any, A1], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1], *, axis: Literal[-1] = ...) -> Tensor[tuple[*Bs, A0, Any], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0], SomeDtype, D, T1], *, axis: Literal[0, -1] = ...) -> Tensor[tuple[Any], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1], SomeDtype, D, T1], *, axis: Literal[0, -2]) -> Tensor[tuple[Any, A1], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1], SomeDtype, D, T1], *, axis: Literal[1, -1] = ...) -> Tensor[tuple[A0, Any], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1, A2], SomeDtype, D, T1], *, axis: Literal[0, -3]) -> Tensor[tuple[Any, A1, A2], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1, A2], SomeDtype, D, T1], *, axis: Literal[1, -2]) -> Tensor[tuple[A0, Any, A2], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1, A2], SomeDtype, D, T1], *, axis: Literal[2, -1] = ...) -> Tensor[tuple[A0, A1, Any], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1, A2, A3], SomeDtype, D, T1], *, axis: Literal[0, -4]) -> Tensor[tuple[Any, A1, A2, A3], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1, A2, A3], SomeDtype, D, T1], *, axis: Literal[1, -3]) -> Tensor[tuple[A0, Any, A2, A3], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1, A2, A3], SomeDtype, D, T1], *, axis: Literal[2, -2]) -> Tensor[tuple[A0, A1, Any, A3], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1, A2, A3], SomeDtype, D, T1], *, axis: Literal[3, -1] = ...) -> Tensor[tuple[A0, A1, A2, Any], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[Any], SomeDtype, D, T1], *, axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2]) -> NoSuchAxis: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[Any, Any], SomeDtype, D, T1], *, axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3]) -> NoSuchAxis: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[Any, Any, Any], SomeDtype, D, T1], *, axis: Literal[3, 4, 5, 6, -7, -6, -5, -4]) -> NoSuchAxis: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[Any, Any, Any, Any], SomeDtype, D, T1], *, axis: Literal[4, 5, 6, -7, -6, -5]) -> NoSuchAxis: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*tuple[Any, ...], Unknown], SomeDtype, D, T1], *, axis: int | type[Dim] = ...) -> Tensor[Any, SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*tuple[Any, ...], Unknown, Any], SomeDtype, D, T1], *, axis: int | type[Dim] = ...) -> Tensor[Any, SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*tuple[Any, ...], Unknown, Any, Any], SomeDtype, D, T1], *, axis: int | type[Dim] = ...) -> Tensor[Any, SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeDtype, D, T1], *, axis: int | type[Dim] = ...) -> Tensor[Any, SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*Bs, A0], SomeDtype, D, T1], *, axis: type[A0]) -> Tensor[tuple[*Bs, Any], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, *Bs], SomeDtype, D, T1], *, axis: type[A0]) -> Tensor[tuple[Any, *Bs], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1], *, axis: type[A0]) -> Tensor[tuple[*Bs, Any, A1], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1], *, axis: type[A1]) -> Tensor[tuple[*Bs, A0, Any], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[A0, A1, A2, A3], SomeDtype, D, T1], *, axis: type[A1]) -> Tensor[tuple[A0, Any, A2, A3], SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[S, SomeDtype, D, T1], *, axis: int = ...) -> Tensor[Any, SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeDtype, D, T1], *, axis: int | type[Dim] = ...) -> Tensor[Any, SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
+    @overload
+    def diff(self: Tensor[S, SomeDtype, D, T1], n: int, axis: int | type[Dim] = ...) -> Tensor[Any, SomeDtype, D, T1]: """Each element less the one before it along an axis, `n` times over. Of booleans, whether the two differ."""
     @overload
     def __getitem__(self: Tensor[UnknownShape, SomeDtype, D, T1], index: Any) -> Tensor[Any, SomeDtype, D, Any]: """NumPy's indexing: integers, slices, None, `...`, and integer or boolean tensors, lists or arrays."""
     @overload
@@ -2740,6 +3231,15 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def angle(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The angle from the positive real axis, from -π to π, with gradient 0 at 0."""
     @overload
     def angle(self: TensorMethods[Inexact, S, SomeInexact, D, T1]) -> Tensor[S, Any, D, T1]: """The angle from the positive real axis, from -π to π, with gradient 0 at 0."""
+    @overload
+    def sample_bernoulli(self: TensorMethods[Float, S, SomeFloat, D, Any], *, dtype: type[NewDtype], generator: Generator | None = ...) -> Tensor[S, NewDtype, D, NoneTape]: """True, or 1, with each element's probability."""
+    @overload
+    def sample_bernoulli(self: TensorMethods[Float, S, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[S, bool_, D, NoneTape]: """True, or 1, with each element's probability."""
+    def sample_gamma(self: TensorMethods[Float, S, SomeFloat, D, T1], *, generator: Generator | None = ...) -> Tensor[S, SomeFloat, D, T1]: """A draw from the gamma distribution with each element as its shape, and scale 1. It is never 0."""
+    @overload
+    def sample_poisson(self: TensorMethods[Float, S, SomeFloat, D, Any], *, dtype: type[NewDtype], generator: Generator | None = ...) -> Tensor[S, NewDtype, D, NoneTape]: """A count from the Poisson distribution with each element as its mean."""
+    @overload
+    def sample_poisson(self: TensorMethods[Float, S, SomeFloat, D, Any], *, generator: Generator | None = ...) -> Tensor[S, i64, D, NoneTape]: """A count from the Poisson distribution with each element as its mean."""
     @overload
     def realize(self: Tensor[Any, SomeDtype, D, T1], shape: tuple[()]) -> Tensor[tuple[()], SomeDtype, D, T1]: """The checked cast: the same sizes under the names and constants of `shape`."""
     @overload
@@ -4123,6 +4623,650 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def mean_to(self: TensorMethods[Inexact, Any, SomeInexact, D, T1], shape: tuple[Any, ...], *, f: Callable[[Tensor[Any, SomeInexact, D, T1]], AnyTensor] | None = ...) -> Tensor[Any, Any, D, Any]: """`mean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
     @overload
     def mean_to(self: TensorMethods[Inexact, Any, SomeInexact, D, T1], shape: TypeForm[S2], *, f: Callable[[Tensor[Any, SomeInexact, D, T1]], AnyTensor] | None) -> Tensor[S2, Any, D, Any]: """`mean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, UnknownShape, SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[()], SomeInexact, D, T1], axis: None = ..., *, keepdims: bool = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any, Any, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any, Any, Any, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, S, SomeInexact, D, T1], axis: None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0], SomeInexact, D, T1], axis: Literal[-1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0], SomeInexact, D, T1], axis: Literal[-1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, *Bs], SomeInexact, D, T1], axis: Literal[0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, *Bs], SomeInexact, D, T1], axis: Literal[0], *, keepdims: Literal[True]) -> Tensor[tuple[Any, *Bs], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: Literal[-2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: Literal[-2], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any, A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: Literal[-1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A0], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: Literal[-1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, A0, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], axis: Literal[0, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], axis: Literal[0, -1], *, keepdims: Literal[True]) -> Tensor[tuple[Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: Literal[0, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: Literal[0, -2], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: Literal[1, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: Literal[1, -1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: tuple[Literal[0, -2, 1, -1], Literal[0, -2, 1, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[0, -3], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[0, -3], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1, A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[1, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[1, -2], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[2, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[2, -1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 1, -2], Literal[0, -3, 1, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 2, -1], Literal[0, -3, 2, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[1, -2, 2, -1], Literal[1, -2, 2, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 1, -2, 2, -1], Literal[0, -3, 1, -2, 2, -1], Literal[0, -3, 1, -2, 2, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[0, -4], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[0, -4], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1, A2, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[1, -3], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[1, -3], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[2, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[2, -2], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, Any, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[3, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1, A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[3, -1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, A2, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3], Literal[0, -4, 1, -3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 2, -2], Literal[0, -4, 2, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 3, -1], Literal[0, -4, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 2, -2], Literal[1, -3, 2, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 3, -1], Literal[1, -3, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[2, -2, 3, -1], Literal[2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2], Literal[0, -4, 1, -3, 2, -2], Literal[0, -4, 1, -3, 2, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 3, -1], Literal[0, -4, 1, -3, 3, -1], Literal[0, -4, 1, -3, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 2, -2, 3, -1], Literal[0, -4, 2, -2, 3, -1], Literal[0, -4, 2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 2, -2, 3, -1], Literal[1, -3, 2, -2, 3, -1], Literal[1, -3, 2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2, 3, -1], Literal[0, -4, 1, -3, 2, -2, 3, -1], Literal[0, -4, 1, -3, 2, -2, 3, -1], Literal[0, -4, 1, -3, 2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[Any], SomeInexact, D, T1], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2], *, keepdims: bool = ...) -> NoSuchAxis: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[Any, Any], SomeInexact, D, T1], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3], *, keepdims: bool = ...) -> NoSuchAxis: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[Any, Any, Any], SomeInexact, D, T1], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4], *, keepdims: bool = ...) -> NoSuchAxis: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[Any, Any, Any, Any], SomeInexact, D, T1], axis: Literal[4, 5, 6, -7, -6, -5], *, keepdims: bool = ...) -> NoSuchAxis: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Unknown], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Unknown, Any], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, *Bs], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, *Bs], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[Any, *Bs], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any, A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: type[A1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A0], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: type[A1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, A0, Any], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: tuple[Literal[0, -2, 1, -1] | type[A0] | type[A1], Literal[0, -2, 1, -1] | type[A0] | type[A1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 1, -2] | type[A0] | type[A1], Literal[0, -3, 1, -2] | type[A0] | type[A1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 2, -1] | type[A0] | type[A2], Literal[0, -3, 2, -1] | type[A0] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[1, -2, 2, -1] | type[A1] | type[A2], Literal[1, -2, 2, -1] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 1, -2, 2, -1] | type[A0] | type[A1] | type[A2], Literal[0, -3, 1, -2, 2, -1] | type[A0] | type[A1] | type[A2], Literal[0, -3, 1, -2, 2, -1] | type[A0] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: type[A1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: type[A1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3] | type[A0] | type[A1], Literal[0, -4, 1, -3] | type[A0] | type[A1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 2, -2] | type[A0] | type[A2], Literal[0, -4, 2, -2] | type[A0] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 3, -1] | type[A0] | type[A3], Literal[0, -4, 3, -1] | type[A0] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 2, -2] | type[A1] | type[A2], Literal[1, -3, 2, -2] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 3, -1] | type[A1] | type[A3], Literal[1, -3, 3, -1] | type[A1] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[2, -2, 3, -1] | type[A2] | type[A3], Literal[2, -2, 3, -1] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2] | type[A0] | type[A1] | type[A2], Literal[0, -4, 1, -3, 2, -2] | type[A0] | type[A1] | type[A2], Literal[0, -4, 1, -3, 2, -2] | type[A0] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A3], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 3, -1] | type[A0] | type[A1] | type[A3], Literal[0, -4, 1, -3, 3, -1] | type[A0] | type[A1] | type[A3], Literal[0, -4, 1, -3, 3, -1] | type[A0] | type[A1] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 2, -2, 3, -1] | type[A0] | type[A2] | type[A3], Literal[0, -4, 2, -2, 3, -1] | type[A0] | type[A2] | type[A3], Literal[0, -4, 2, -2, 3, -1] | type[A0] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 2, -2, 3, -1] | type[A1] | type[A2] | type[A3], Literal[1, -3, 2, -2, 3, -1] | type[A1] | type[A2] | type[A3], Literal[1, -3, 2, -2, 3, -1] | type[A1] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3], Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3], Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3], Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, S, SomeInexact, D, T1], axis: int | tuple[int, ...] | tuple[type[Dim]], *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, S, SomeInexact, D, T1], axis: tuple[int | type[Dim], ...], *, keepdims: Literal[True]) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, S, SomeInexact, D, T1], shape: TypeForm[tuple[()]]) -> Tensor[tuple[()], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, UnknownShape, SomeInexact, D, T1], shape: Any) -> Tensor[Any, SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], int], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], int, Any], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], int, Any, Any], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], int, Any, Any, Any], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> Tensor[tuple[A0], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> Tensor[tuple[A0], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> Tensor[tuple[A1], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> Tensor[tuple[A0], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> Tensor[tuple[A1], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A2]]) -> Tensor[tuple[A2], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A2]]) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A2]]) -> Tensor[tuple[A0, A1, A2], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A0, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0, A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A0, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A0, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0, A3]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2, A3]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A3]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A0, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A0, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A0, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A0, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A3]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A1]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A1]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A3]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A3]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A2]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A2]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A2]]) -> AmbiguousAxes: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> Tensor[tuple[A0], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> Tensor[tuple[A1], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A2]]) -> Tensor[tuple[A2], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A3]]) -> Tensor[tuple[A3], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A3]]) -> Tensor[tuple[A0, A3], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A2]]) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A3]]) -> Tensor[tuple[A1, A3], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A2, A3]]) -> Tensor[tuple[A2, A3], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A2]]) -> Tensor[tuple[A0, A1, A2], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A3]]) -> Tensor[tuple[A0, A1, A3], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2, A3]]) -> Tensor[tuple[A0, A2, A3], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A2, A3]]) -> Tensor[tuple[A1, A2, A3], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A2, A3]]) -> Tensor[tuple[A0, A1, A2, A3], SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nansum_to(self: TensorMethods[Inexact, Any, SomeInexact, D, T1], shape: tuple[Any, ...]) -> Tensor[Any, SomeInexact, D, T1]: """`nansum` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, UnknownShape, SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[()], SomeInexact, D, T1], axis: None = ..., *, keepdims: bool = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any, Any, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any, Any, Any, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeInexact, D, T1], axis: None = ..., *, keepdims: Literal[True]) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, S, SomeInexact, D, T1], axis: None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0], SomeInexact, D, T1], axis: Literal[-1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0], SomeInexact, D, T1], axis: Literal[-1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, *Bs], SomeInexact, D, T1], axis: Literal[0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, *Bs], SomeInexact, D, T1], axis: Literal[0], *, keepdims: Literal[True]) -> Tensor[tuple[Any, *Bs], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: Literal[-2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: Literal[-2], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any, A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: Literal[-1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A0], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: Literal[-1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, A0, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], axis: Literal[0, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], axis: Literal[0, -1], *, keepdims: Literal[True]) -> Tensor[tuple[Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: Literal[0, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: Literal[0, -2], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: Literal[1, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: Literal[1, -1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: tuple[Literal[0, -2, 1, -1], Literal[0, -2, 1, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[0, -3], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[0, -3], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1, A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[1, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[1, -2], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[2, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: Literal[2, -1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 1, -2], Literal[0, -3, 1, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 2, -1], Literal[0, -3, 2, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[1, -2, 2, -1], Literal[1, -2, 2, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 1, -2, 2, -1], Literal[0, -3, 1, -2, 2, -1], Literal[0, -3, 1, -2, 2, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[0, -4], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[0, -4], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1, A2, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[1, -3], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[1, -3], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[2, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[2, -2], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, Any, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[3, -1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1, A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: Literal[3, -1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, A2, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3], Literal[0, -4, 1, -3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 2, -2], Literal[0, -4, 2, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 3, -1], Literal[0, -4, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 2, -2], Literal[1, -3, 2, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 3, -1], Literal[1, -3, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[2, -2, 3, -1], Literal[2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2], Literal[0, -4, 1, -3, 2, -2], Literal[0, -4, 1, -3, 2, -2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 3, -1], Literal[0, -4, 1, -3, 3, -1], Literal[0, -4, 1, -3, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 2, -2, 3, -1], Literal[0, -4, 2, -2, 3, -1], Literal[0, -4, 2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 2, -2, 3, -1], Literal[1, -3, 2, -2, 3, -1], Literal[1, -3, 2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2, 3, -1], Literal[0, -4, 1, -3, 2, -2, 3, -1], Literal[0, -4, 1, -3, 2, -2, 3, -1], Literal[0, -4, 1, -3, 2, -2, 3, -1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[Any], SomeInexact, D, T1], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2], *, keepdims: bool = ...) -> NoSuchAxis: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[Any, Any], SomeInexact, D, T1], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3], *, keepdims: bool = ...) -> NoSuchAxis: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[Any, Any, Any], SomeInexact, D, T1], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4], *, keepdims: bool = ...) -> NoSuchAxis: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[Any, Any, Any, Any], SomeInexact, D, T1], axis: Literal[4, 5, 6, -7, -6, -5], *, keepdims: bool = ...) -> NoSuchAxis: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Unknown], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Unknown, Any], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, *Bs], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, *Bs], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[Any, *Bs], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any, A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: type[A1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A0], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*Bs, A0, A1], SomeInexact, D, T1], axis: type[A1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, A0, Any], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], axis: tuple[Literal[0, -2, 1, -1] | type[A0] | type[A1], Literal[0, -2, 1, -1] | type[A0] | type[A1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 1, -2] | type[A0] | type[A1], Literal[0, -3, 1, -2] | type[A0] | type[A1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 2, -1] | type[A0] | type[A2], Literal[0, -3, 2, -1] | type[A0] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[1, -2, 2, -1] | type[A1] | type[A2], Literal[1, -2, 2, -1] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], axis: tuple[Literal[0, -3, 1, -2, 2, -1] | type[A0] | type[A1] | type[A2], Literal[0, -3, 1, -2, 2, -1] | type[A0] | type[A1] | type[A2], Literal[0, -3, 1, -2, 2, -1] | type[A0] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: type[A1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: type[A1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3] | type[A0] | type[A1], Literal[0, -4, 1, -3] | type[A0] | type[A1]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 2, -2] | type[A0] | type[A2], Literal[0, -4, 2, -2] | type[A0] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 3, -1] | type[A0] | type[A3], Literal[0, -4, 3, -1] | type[A0] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 2, -2] | type[A1] | type[A2], Literal[1, -3, 2, -2] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 3, -1] | type[A1] | type[A3], Literal[1, -3, 3, -1] | type[A1] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[2, -2, 3, -1] | type[A2] | type[A3], Literal[2, -2, 3, -1] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2] | type[A0] | type[A1] | type[A2], Literal[0, -4, 1, -3, 2, -2] | type[A0] | type[A1] | type[A2], Literal[0, -4, 1, -3, 2, -2] | type[A0] | type[A1] | type[A2]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A3], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 3, -1] | type[A0] | type[A1] | type[A3], Literal[0, -4, 1, -3, 3, -1] | type[A0] | type[A1] | type[A3], Literal[0, -4, 1, -3, 3, -1] | type[A0] | type[A1] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A2], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 2, -2, 3, -1] | type[A0] | type[A2] | type[A3], Literal[0, -4, 2, -2, 3, -1] | type[A0] | type[A2] | type[A3], Literal[0, -4, 2, -2, 3, -1] | type[A0] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[1, -3, 2, -2, 3, -1] | type[A1] | type[A2] | type[A3], Literal[1, -3, 2, -2, 3, -1] | type[A1] | type[A2] | type[A3], Literal[1, -3, 2, -2, 3, -1] | type[A1] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], axis: tuple[Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3], Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3], Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3], Literal[0, -4, 1, -3, 2, -2, 3, -1] | type[A0] | type[A1] | type[A2] | type[A3]], *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, S, SomeInexact, D, T1], axis: int | tuple[int, ...] | tuple[type[Dim]], *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, S, SomeInexact, D, T1], axis: tuple[int | type[Dim], ...], *, keepdims: Literal[True]) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeInexact, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ...) -> Tensor[Any, SomeInexact, D, T1]: """The mean of the elements that are not NaN; NaN if there are none."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, S, SomeInexact, D, T1], shape: TypeForm[tuple[()]]) -> Tensor[tuple[()], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, UnknownShape, SomeInexact, D, T1], shape: Any) -> Tensor[Any, SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], int], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], int, Any], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], int, Any, Any], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], int, Any, Any, Any], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeInexact, D, T1], shape: TypeForm[S2]) -> Tensor[S2, SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> Tensor[tuple[A0], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> Tensor[tuple[A0], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> Tensor[tuple[A1], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> Tensor[tuple[A0], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> Tensor[tuple[A1], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A2]]) -> Tensor[tuple[A2], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A2]]) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A2]]) -> Tensor[tuple[A0, A1, A2], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A0, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0, A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A0, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A0, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0, A3]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2, A3]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A0, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A3]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A0, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A0, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A0, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A0, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A3]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A1]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A1]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A3]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A1, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A3]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A0], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A1], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A2]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A2]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A2], SomeInexact, D, T1], shape: TypeForm[tuple[A2]]) -> AmbiguousAxes: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0]]) -> Tensor[tuple[A0], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1]]) -> Tensor[tuple[A1], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A2]]) -> Tensor[tuple[A2], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A3]]) -> Tensor[tuple[A3], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1]]) -> Tensor[tuple[A0, A1], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2]]) -> Tensor[tuple[A0, A2], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A3]]) -> Tensor[tuple[A0, A3], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A2]]) -> Tensor[tuple[A1, A2], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A3]]) -> Tensor[tuple[A1, A3], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A2, A3]]) -> Tensor[tuple[A2, A3], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A2]]) -> Tensor[tuple[A0, A1, A2], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A3]]) -> Tensor[tuple[A0, A1, A3], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A2, A3]]) -> Tensor[tuple[A0, A2, A3], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A1, A2, A3]]) -> Tensor[tuple[A1, A2, A3], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, tuple[A0, A1, A2, A3], SomeInexact, D, T1], shape: TypeForm[tuple[A0, A1, A2, A3]]) -> Tensor[tuple[A0, A1, A2, A3], SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
+    @overload
+    def nanmean_to(self: TensorMethods[Inexact, Any, SomeInexact, D, T1], shape: tuple[Any, ...]) -> Tensor[Any, SomeInexact, D, T1]: """`nanmean` over the one set of axes that leaves `shape`, such as `Rank1[L[3]]`."""
     @overload
     def max(self: TensorMethods[Ordered, UnknownShape, SomeOrdered, D, T1], axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., *, keepdims: bool = ..., f: Callable[[Tensor[Any, SomeOrdered, D, T1]], AnyTensor] | None = ...) -> Tensor[Any, Any, D, Any]: """The largest element. Ties share its gradient evenly."""
     @overload
@@ -7036,6 +8180,7 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def floor(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The nearest whole number below, with gradient 0."""
     def ceil(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The nearest whole number above, with gradient 0."""
     def round(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The nearest whole and the even one of two, with gradient 0."""
+    def trunc(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The nearest whole number toward zero, with gradient 0."""
     @overload
     def clip(self: TensorMethods[Real, S, SomeReal, D, T1], min: Whole | None = ..., max: Whole | None = ...) -> Tensor[S, SomeReal, D, T1]: """The elements held between two bounds. The gradient is 1 between them and on them; NaN stays NaN."""
     @overload
@@ -7057,103 +8202,103 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def isfinite(self: TensorMethods[Number, S, SomeNumber, D, Any]) -> Tensor[S, bool_, D, NoneTape]: """Whether each element is neither infinite nor NaN."""
     def nan_to_num(self: TensorMethods[Float, S, SomeFloat, D, T1], nan: float = ..., posinf: float | None = ..., neginf: float | None = ...) -> Tensor[S, SomeFloat, D, T1]: """NaN and the infinities replaced, with gradient 0 there; the infinities by default with the finite extremes."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, UnknownShape, SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, UnknownShape, SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ..., generator: Generator | None = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, Any], axis: Literal[-1] = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, Any], axis: Literal[-1] = ..., *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[*Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, Any], axis: Literal[-1] = ..., *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, Any], axis: Literal[-1] = ..., *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[*Bs, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, Any], axis: Literal[0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, Any], axis: Literal[0], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[*Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, Any], axis: Literal[0], *, keepdims: Literal[True]) -> Tensor[tuple[Any, *Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, Any], axis: Literal[0], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[Any, *Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: Literal[-2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: Literal[-2], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[*Bs, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: Literal[-2], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: Literal[-2], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[*Bs, Any, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: Literal[-1] = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A0], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: Literal[-1] = ..., *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: Literal[-1] = ..., *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, A0, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: Literal[-1] = ..., *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0], SomeFloat, D, Any], axis: Literal[0, -1] = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[()], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0], SomeFloat, D, Any], axis: Literal[0, -1] = ..., *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[()], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0], SomeFloat, D, Any], axis: Literal[0, -1] = ..., *, keepdims: Literal[True]) -> Tensor[tuple[Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0], SomeFloat, D, Any], axis: Literal[0, -1] = ..., *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, Any], axis: Literal[0, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, Any], axis: Literal[0, -2], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, Any], axis: Literal[0, -2], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, Any], axis: Literal[0, -2], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[Any, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, Any], axis: Literal[1, -1] = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, Any], axis: Literal[1, -1] = ..., *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A0], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, Any], axis: Literal[1, -1] = ..., *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, Any], axis: Literal[1, -1] = ..., *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[A0, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[0, -3], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[0, -3], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A1, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[0, -3], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[0, -3], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[Any, A1, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[1, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[1, -2], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A0, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[1, -2], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[1, -2], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[A0, Any, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[2, -1] = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[2, -1] = ..., *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A0, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[2, -1] = ..., *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, Any], axis: Literal[2, -1] = ..., *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[A0, A1, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[0, -4], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A1, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[0, -4], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A1, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[0, -4], *, keepdims: Literal[True]) -> Tensor[tuple[Any, A1, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[0, -4], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[Any, A1, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[1, -3], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[1, -3], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A0, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[1, -3], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[1, -3], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[A0, Any, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[2, -2], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[2, -2], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A0, A1, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[2, -2], *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, Any, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[2, -2], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[A0, A1, Any, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[3, -1] = ..., *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A1, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[3, -1] = ..., *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A0, A1, A2], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[3, -1] = ..., *, keepdims: Literal[True]) -> Tensor[tuple[A0, A1, A2, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: Literal[3, -1] = ..., *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[A0, A1, A2, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[Any], SomeFloat, D, Any], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2], *, keepdims: bool = ...) -> NoSuchAxis: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[Any], SomeFloat, D, Any], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2], *, keepdims: bool = ..., generator: Generator | None = ...) -> NoSuchAxis: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[Any, Any], SomeFloat, D, Any], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3], *, keepdims: bool = ...) -> NoSuchAxis: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[Any, Any], SomeFloat, D, Any], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3], *, keepdims: bool = ..., generator: Generator | None = ...) -> NoSuchAxis: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[Any, Any, Any], SomeFloat, D, Any], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4], *, keepdims: bool = ...) -> NoSuchAxis: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[Any, Any, Any], SomeFloat, D, Any], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4], *, keepdims: bool = ..., generator: Generator | None = ...) -> NoSuchAxis: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[Any, Any, Any, Any], SomeFloat, D, Any], axis: Literal[4, 5, 6, -7, -6, -5], *, keepdims: bool = ...) -> NoSuchAxis: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[Any, Any, Any, Any], SomeFloat, D, Any], axis: Literal[4, 5, 6, -7, -6, -5], *, keepdims: bool = ..., generator: Generator | None = ...) -> NoSuchAxis: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ..., generator: Generator | None = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ..., generator: Generator | None = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ..., generator: Generator | None = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ..., generator: Generator | None = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[*Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[*Bs, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[*Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[Any, *Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[Any, *Bs], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[*Bs, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, Any, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: type[A0], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[*Bs, Any, A1], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: type[A1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[*Bs, A0], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: type[A1], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: type[A1], *, keepdims: Literal[True]) -> Tensor[tuple[*Bs, A0, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, Any], axis: type[A1], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[*Bs, A0, Any], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: type[A1], *, keepdims: Literal[False] = ...) -> Tensor[tuple[A0, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: type[A1], *, keepdims: Literal[False] = ..., generator: Generator | None = ...) -> Tensor[tuple[A0, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: type[A1], *, keepdims: Literal[True]) -> Tensor[tuple[A0, Any, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, Any], axis: type[A1], *, keepdims: Literal[True], generator: Generator | None = ...) -> Tensor[tuple[A0, Any, A2, A3], i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, S, SomeFloat, D, Any], axis: int = ..., *, keepdims: bool = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, S, SomeFloat, D, Any], axis: int = ..., *, keepdims: bool = ..., generator: Generator | None = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
-    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
+    def sample_categorical(self: TensorMethods[Float, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D, Any], axis: int | type[Dim] = ..., *, keepdims: bool = ..., generator: Generator | None = ...) -> Tensor[Any, i64, D, NoneTape]: """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`."""
     @overload
     def softmax(self: TensorMethods[Float, S, SomeFloat, D, T1], axis: Literal[-1, 0] = ...) -> Tensor[S, SomeFloat, D, T1]: """exp(x) over its sum along an axis. A row of nothing but -inf gives zeros."""
     @overload
@@ -7250,6 +8395,8 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     def sinh(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The hyperbolic sine."""
     def cosh(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The hyperbolic cosine."""
     def arctanh(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The inverse of `tanh`."""
+    def arcsinh(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The inverse of `sinh`."""
+    def arccosh(self: TensorMethods[Float, S, SomeFloat, D, T1]) -> Tensor[S, SomeFloat, D, T1]: """The inverse of `cosh` that is not negative; NaN below 1."""
     T: _T
     @property
     def mT(self: Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1]) -> Tensor[tuple[*Bs, A1, A0], SomeDtype, D, T1]: """The last two axes swapped."""
@@ -7452,114 +8599,114 @@ class Constructors:
     @overload
     def linspace(self: D, start: float, stop: float, n: N0 | type[N0] | int) -> Tensor[tuple[N0], f32, D, NoneTape]: """`n` evenly spaced numbers, of which the first is `start` and the last `stop`."""
     @overload
-    def sample_uniform(self: D, shape: tuple[()], *, dtype: type[NewFloat]) -> Tensor[tuple[()], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[()], *, dtype: type[NewFloat], generator: Generator | None = ...) -> Tensor[tuple[()], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[()]) -> Tensor[tuple[()], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[()], *, generator: Generator | None = ...) -> Tensor[tuple[()], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int], *, dtype: type[NewFloat]) -> Tensor[tuple[N0], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int], *, dtype: type[NewFloat], generator: Generator | None = ...) -> Tensor[tuple[N0], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int]) -> Tensor[tuple[N0], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], *, dtype: type[NewFloat]) -> Tensor[tuple[N0, N1], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], *, dtype: type[NewFloat], generator: Generator | None = ...) -> Tensor[tuple[N0, N1], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int]) -> Tensor[tuple[N0, N1], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], *, dtype: type[NewFloat]) -> Tensor[tuple[N0, N1, N2], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], *, dtype: type[NewFloat], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int]) -> Tensor[tuple[N0, N1, N2], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], *, dtype: type[NewFloat]) -> Tensor[tuple[N0, N1, N2, N3], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], *, dtype: type[NewFloat], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int]) -> Tensor[tuple[N0, N1, N2, N3], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], *, dtype: type[NewFloat]) -> Tensor[tuple[N0, N1, N2, N3, N4], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], *, dtype: type[NewFloat], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int]) -> Tensor[tuple[N0, N1, N2, N3, N4], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], *, dtype: type[NewFloat]) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], *, dtype: type[NewFloat], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int]) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: TypeForm[S2], *, dtype: type[NewFloat]) -> Tensor[S2, NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: TypeForm[S2], *, dtype: type[NewFloat], generator: Generator | None = ...) -> Tensor[S2, NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: TypeForm[S2]) -> Tensor[S2, f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: TypeForm[S2], *, generator: Generator | None = ...) -> Tensor[S2, f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: Sequence[Any], *, dtype: type[NewFloat]) -> Tensor[Any, NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: Sequence[Any], *, dtype: type[NewFloat], generator: Generator | None = ...) -> Tensor[Any, NewFloat, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_uniform(self: D, shape: Sequence[Any]) -> Tensor[Any, f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
+    def sample_uniform(self: D, shape: Sequence[Any], *, generator: Generator | None = ...) -> Tensor[Any, f32, D, NoneTape]: """Draws from the uniform distribution on [0, 1)."""
     @overload
-    def sample_normal(self: D, shape: tuple[()], *, dtype: type[NewInexact]) -> Tensor[tuple[()], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[()], *, dtype: type[NewInexact], generator: Generator | None = ...) -> Tensor[tuple[()], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[()]) -> Tensor[tuple[()], f32, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[()], *, generator: Generator | None = ...) -> Tensor[tuple[()], f32, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int], *, dtype: type[NewInexact]) -> Tensor[tuple[N0], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int], *, dtype: type[NewInexact], generator: Generator | None = ...) -> Tensor[tuple[N0], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int]) -> Tensor[tuple[N0], f32, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0], f32, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], *, dtype: type[NewInexact]) -> Tensor[tuple[N0, N1], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], *, dtype: type[NewInexact], generator: Generator | None = ...) -> Tensor[tuple[N0, N1], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int]) -> Tensor[tuple[N0, N1], f32, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1], f32, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], *, dtype: type[NewInexact]) -> Tensor[tuple[N0, N1, N2], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], *, dtype: type[NewInexact], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int]) -> Tensor[tuple[N0, N1, N2], f32, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2], f32, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], *, dtype: type[NewInexact]) -> Tensor[tuple[N0, N1, N2, N3], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], *, dtype: type[NewInexact], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int]) -> Tensor[tuple[N0, N1, N2, N3], f32, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3], f32, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], *, dtype: type[NewInexact]) -> Tensor[tuple[N0, N1, N2, N3, N4], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], *, dtype: type[NewInexact], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int]) -> Tensor[tuple[N0, N1, N2, N3, N4], f32, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4], f32, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], *, dtype: type[NewInexact]) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], *, dtype: type[NewInexact], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int]) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], f32, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], f32, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: TypeForm[S2], *, dtype: type[NewInexact]) -> Tensor[S2, NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: TypeForm[S2], *, dtype: type[NewInexact], generator: Generator | None = ...) -> Tensor[S2, NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: TypeForm[S2]) -> Tensor[S2, f32, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: TypeForm[S2], *, generator: Generator | None = ...) -> Tensor[S2, f32, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: Sequence[Any], *, dtype: type[NewInexact]) -> Tensor[Any, NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: Sequence[Any], *, dtype: type[NewInexact], generator: Generator | None = ...) -> Tensor[Any, NewInexact, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_normal(self: D, shape: Sequence[Any]) -> Tensor[Any, f32, D, NoneTape]: """Draws from the standard normal distribution."""
+    def sample_normal(self: D, shape: Sequence[Any], *, generator: Generator | None = ...) -> Tensor[Any, f32, D, NoneTape]: """Draws from the standard normal distribution."""
     @overload
-    def sample_integers(self: D, shape: tuple[()], high: int, *, dtype: type[NewInteger]) -> Tensor[tuple[()], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[()], high: int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[tuple[()], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[()], high: int) -> Tensor[tuple[()], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[()], high: int, *, generator: Generator | None = ...) -> Tensor[tuple[()], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int], high: int, *, dtype: type[NewInteger]) -> Tensor[tuple[N0], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int], high: int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[tuple[N0], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int], high: int) -> Tensor[tuple[N0], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int], high: int, *, generator: Generator | None = ...) -> Tensor[tuple[N0], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], high: int, *, dtype: type[NewInteger]) -> Tensor[tuple[N0, N1], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], high: int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[tuple[N0, N1], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], high: int) -> Tensor[tuple[N0, N1], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int], high: int, *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], high: int, *, dtype: type[NewInteger]) -> Tensor[tuple[N0, N1, N2], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], high: int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], high: int) -> Tensor[tuple[N0, N1, N2], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int], high: int, *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], high: int, *, dtype: type[NewInteger]) -> Tensor[tuple[N0, N1, N2, N3], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], high: int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], high: int) -> Tensor[tuple[N0, N1, N2, N3], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int], high: int, *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], high: int, *, dtype: type[NewInteger]) -> Tensor[tuple[N0, N1, N2, N3, N4], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], high: int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], high: int) -> Tensor[tuple[N0, N1, N2, N3, N4], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int], high: int, *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], high: int, *, dtype: type[NewInteger]) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], high: int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], high: int) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: tuple[N0 | type[N0] | int, N1 | type[N1] | int, N2 | type[N2] | int, N3 | type[N3] | int, N4 | type[N4] | int, N5 | type[N5] | int], high: int, *, generator: Generator | None = ...) -> Tensor[tuple[N0, N1, N2, N3, N4, N5], i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: TypeForm[S2], high: int, *, dtype: type[NewInteger]) -> Tensor[S2, NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: TypeForm[S2], high: int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[S2, NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: TypeForm[S2], high: int) -> Tensor[S2, i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: TypeForm[S2], high: int, *, generator: Generator | None = ...) -> Tensor[S2, i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: Sequence[Any], high: int, *, dtype: type[NewInteger]) -> Tensor[Any, NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: Sequence[Any], high: int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[Any, NewInteger, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_integers(self: D, shape: Sequence[Any], high: int) -> Tensor[Any, i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
+    def sample_integers(self: D, shape: Sequence[Any], high: int, *, generator: Generator | None = ...) -> Tensor[Any, i64, D, NoneTape]: """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰."""
     @overload
-    def sample_permutation(self: D, n: N0 | type[N0] | int, *, dtype: type[NewInteger]) -> Tensor[tuple[N0], NewInteger, D, NoneTape]: """0, 1, ..., n - 1 in a random order."""
+    def sample_permutation(self: D, n: N0 | type[N0] | int, *, dtype: type[NewInteger], generator: Generator | None = ...) -> Tensor[tuple[N0], NewInteger, D, NoneTape]: """0, 1, ..., n - 1 in a random order."""
     @overload
-    def sample_permutation(self: D, n: N0 | type[N0] | int) -> Tensor[tuple[N0], i64, D, NoneTape]: """0, 1, ..., n - 1 in a random order."""
+    def sample_permutation(self: D, n: N0 | type[N0] | int, *, generator: Generator | None = ...) -> Tensor[tuple[N0], i64, D, NoneTape]: """0, 1, ..., n - 1 in a random order."""

@@ -83,7 +83,7 @@ def test_the_run_time_raises_in_the_same_words(path):
 OPERATORS = {
     **{
         getattr(ast, name): name.lower()
-        for name in ("Add", "Sub", "FloorDiv", "Mod", "Pow", "Invert", "Eq", "Lt", "Gt")
+        for name in ("Add", "Sub", "FloorDiv", "Mod", "Pow", "Invert", "LShift", "RShift", "Eq", "Lt", "Gt")
     },
     ast.Mult: "mul",
     ast.Div: "truediv",
@@ -108,13 +108,13 @@ def outermost_call(node):
             return f"__{OPERATORS[type(operator)]}__"
         case ast.Call(ast.Name("abs")) | ast.Call(ast.Name("next"), [ast.Call(ast.Name("iter"))]):
             return "__abs__" if node.func.id == "abs" else "__iter__"
-        case ast.Subscript(ast.Call(ast.Attribute(_, "split"))):
-            return "split"
+        case ast.Subscript(ast.Call(ast.Attribute(_, "split" | "nonzero" | "meshgrid" as name))):
+            return name
         case ast.Subscript():
             return "__getitem__"
         case ast.Call(function):
             return outermost_call(function)
-        case ast.Attribute(ast.Name("nn" | "fft" | "linalg" as module), name):
+        case ast.Attribute(ast.Name("nn" | "fft" | "linalg" | "special" as module), name):
             return f"{module}.{name}"
         case ast.Attribute(_, name):
             return name

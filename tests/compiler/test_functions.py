@@ -13,6 +13,11 @@ UNARY = {
     "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,
+    "exp2": np.exp2,
+    "log2": np.log2,
+    "log10": np.log10,
+    "arcsinh": np.arcsinh,
+    "arccosh": np.arccosh,
     "tanh": np.tanh,
     "erf": lambda x: scipy.special.erf(x.astype(np.float64)),
     "sin": np.sin,
@@ -51,7 +56,12 @@ def test_functions_are_within_four_ulps(name, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("ours", "oracle", "ulps"),
-    [(st.arctan2, np.arctan2, 4), (lambda x, y: x**y, np.power, 4), (lambda x, y: x % y, np.mod, 0.501)],
+    [
+        (st.hypot, np.hypot, 4),
+        (st.arctan2, np.arctan2, 4),
+        (lambda x, y: x**y, np.power, 4),
+        (lambda x, y: x % y, np.mod, 0.501),
+    ],
 )
 def test_functions_of_two_numbers(ours, oracle, ulps, dtype):
     x, y = samples(dtype, 1, 50_000), samples(dtype, 2, 50_000)

@@ -1,5 +1,7 @@
 """Cases for indexing, rearranging, joining and sorting."""
 
+from functools import partial
+
 import numpy as np
 
 import shapetensor as st
@@ -85,6 +87,12 @@ CASES = [
     like_numpy("diag", (3,), -1),
     like_numpy("diag", (3, 5), 1),
     Case("diagonal", lambda x: x.diagonal(-1), lambda x: x.diagonal(-1, -2, -1), (2, 4, 3)),
+    like_numpy("diff", (3, 5), 2),
+    like_numpy("diff", booleans(4, 2), axis=0),
+    Case("meshgrid", st.meshgrid, np.meshgrid, (2,), (3,), (4,)),
+    Case("meshgrid", lambda *x: st.meshgrid(*x, indexing="ij"), lambda *x: np.meshgrid(*x, indexing="ij"), (2,), (3,)),
+    Case("tensordot", st.tensordot, np.tensordot, (2, 3, 4), (3, 4, 2)),
+    Case("tensordot", *(partial(lib.tensordot, axes=([0, 2], [1, 0])) for lib in (st, np)), (2, 3, 4), (4, 2, 5)),
     like_numpy("cumsum", (3, 4), 0),
     like_numpy("cumsum", (3, 4)),
     like_numpy("cumprod", np.array([[2.0, 0, 3, 0, -1], [1, -2, 0.5, 3, 2]]), 1),

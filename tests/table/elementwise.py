@@ -1,6 +1,7 @@
 """Cases for the element-wise operations."""
 
 import operator
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -12,6 +13,9 @@ from .case import Case, booleans, complex_normal, distinct, integers, positive
 ANYWHERE = {
     "square": np.square,
     "exp": np.exp,
+    "exp2": np.exp2,
+    "arcsinh": np.arcsinh,
+    "trunc": np.trunc,
     "expm1": np.expm1,
     "sin": np.sin,
     "cos": np.cos,
@@ -39,6 +43,8 @@ OF_POSITIVES = {
     "rsqrt": lambda x: x**-0.5,
     "reciprocal": np.reciprocal,
     "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
     "log1p": np.log1p,
 }
 SPECIAL = np.array([1.5, np.nan, np.inf, -np.inf, -0.5])
@@ -86,6 +92,22 @@ CASES = [
     Case("maximum", st.maximum, np.maximum, (3, 5), (5,)),
     Case("minimum", st.minimum, np.minimum, (5,), (3, 5)),
     Case("arctan2", st.arctan2, np.arctan2, (3, 5), (5,)),
+    Case("hypot", st.hypot, np.hypot, (3, 5), (5,)),
+    Case("copysign", st.copysign, np.copysign, distinct(3, 5), distinct(5)),
+    Case("arccosh", st.arccosh, np.arccosh, lambda rng: rng.uniform(1.2, 9, 7)),
+    *(
+        case
+        for name in ("lshift", "rshift")
+        for case in both_sides(name, integers(-99, 99, 2, 7), np.array([0, 1, 5, 63, 64, 200, -1]), -77)
+    ),
+    the_same("__rshift__", lambda x: (x << 3) >> 2, np.array([0, 7, 255], np.uint8)),
+    Case("isclose", st.isclose, np.isclose, SPECIAL[:, None].repeat(5, 1), SPECIAL * (1 + 1e-6)),
+    Case(
+        "isclose", *(partial(lib.isclose, rtol=0.5, atol=0.1, equal_nan=True) for lib in (st, np)), SPECIAL, SPECIAL * 3
+    ),
+    Case(
+        "isclose", lambda x: st.isclose(x, 10, 0.25), lambda x: np.isclose(x, 10, 0.25), np.arange(20, dtype=np.uint8)
+    ),
     Case("logaddexp", st.logaddexp, np.logaddexp, (3, 5), (5,)),
     Case("logaddexp", lambda x: st.logaddexp(x, x.flip()), lambda x: np.logaddexp(x, x[::-1]), (5,)),
     *(Case(name, getattr(st, name), getattr(np, name), distinct(3, 5)) for name in ("arcsin", "arccos", "arctanh")),

@@ -110,3 +110,17 @@ CASES = [
     *(norm((2, 3), ord, 1) for ord in (0, 1, -1.5, np.inf)),
     *(norm((3, 2, 2), ord, (2, 0)) for ord in ("nuc", 1, 2, -np.inf)),
 ]
+
+
+def complex_permutation(a):
+    permutation, lower, upper = scipy.linalg.lu(a)
+    return permutation.astype(a.dtype), lower, upper
+
+
+CASES += [
+    *(case("lu", complex_permutation, a) for a in [(2, 3, 3), (4, 2), complex_normal(2, 4), complex_normal(4, 3)]),
+    case("cross", np.cross, (2, 3), (3,)),
+    case("cross", partial(np.cross, axis=0), complex_normal(3, 2), complex_normal(3, 2), axis=0),
+    case("matrix_rank", np.linalg.matrix_rank, np.array([[[1.0, 2, 3], [2, 4, 6]], [[1, 0, 0], [0, 1e-3, 0]]])),
+    case("matrix_rank", partial(np.linalg.matrix_rank, tol=0.5), np.diag([3.0, 1, 0.1]), tol=0.5),
+]

@@ -8,7 +8,8 @@ import shapetensor as st
 from .case import Case, booleans, complex_normal, distinct, integers
 
 ORACLES = {name: getattr(np, name) for name in ("sum", "prod", "mean", "max", "min", "var", "std", "any", "all")}
-ORACLES["logsumexp"] = special.logsumexp
+ORACLES |= {"logsumexp": special.logsumexp, "nansum": np.nansum, "nanmean": np.nanmean}
+GAPS = np.array([[1.0, np.nan, 4], [np.nan, np.nan, -2]])
 
 
 def reduction(name, oracle):
@@ -30,6 +31,8 @@ CASES = [
     Case("prod", lambda x: x.prod(-1), lambda x: x.prod(-1), np.array([[5.0, 0, -3], [0, 7, 0]])),
     Case("prod", lambda x: x.prod(), np.prod, complex_normal(5)),
     Case("var", lambda x: x.var(0, correction=1), lambda x: x.var(0, ddof=1), complex_normal(4, 3)),
+    Case("nansum", lambda x: x.nansum(0), lambda x: np.nansum(x, 0), GAPS),
+    Case("nanmean", lambda x: x.nanmean(1), lambda x: np.nanmean(x, 1), GAPS),
     Case("softmax", lambda x: x.softmax(1), lambda x: special.softmax(x, 1), (2, 5, 3)),
     Case("log_softmax", st.log_softmax, lambda x: special.log_softmax(x, -1), (3, 5)),
     Case("normalize", lambda x: x.normalize((0, 2), eps=0.1), standardized, (2, 3, 4)),

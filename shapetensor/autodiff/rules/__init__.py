@@ -8,6 +8,7 @@ from . import (
     compounds as compounds,
     elementwise as elementwise,
     reductions as reductions,
+    special as special,
     structure as structure,
     transfer as transfer,
 )

@@ -67,7 +67,7 @@ def slope(primitive: op.Unary, formula: Callable[[Value, Value], Value]) -> None
     wide_derivative(primitive, lambda g, out, x: times(g, formula(x, out)))
 
 
-def _times_square(g: Value, root: Value) -> Value:
+def times_square(g: Value, root: Value) -> Value:
     """`times(g, root²)`, for a real slope that overflows or underflows long before its root does."""
     return chain(chain(g, root), root)
 
@@ -168,6 +168,10 @@ def _winner(g: Value, out: Value, x: Any, other: Any) -> Value:
     return where(x == other, g * 0.5, where(out != other, where(other == other, g, 0), 0))
 
 
+def _keeping_size(g: Value, out: Value, x: Any, other: Any) -> Value:
+    return chain(g, op.sign(detached(x)) * op.sign(detached(out)))
+
+
 def _absolute(g: Value, out: Value, x: Value) -> Value:
     if x.dtype not in COMPLEXES:
         return chain(g, op.sign(detached(x)))
@@ -210,19 +214,23 @@ wide_derivative(op.power, _power_base, _power_exponent)
 for extreme in (op.maximum, op.minimum):
     derivative(extreme, _winner, lambda g, out, x, y: _winner(g, out, y, x))
 wide_derivative(op.arctan2, lambda g, out, y, x: _turning(g, x, y, x), lambda g, out, y, x: _turning(g, -y, y, x))
+derivative(op.copysign, _keeping_size, None)
 derivative(op.select, None, lambda g, out, mask, *_: where(mask, g, 0), lambda g, out, mask, *_: where(mask, 0, g))
 
 derivative(op.negative, lambda g, *_: -g)
 derivative(op.absolute, _absolute)
 wide_derivative(op.sqrt, lambda g, out, x: over(g, out + out))
 wide_derivative(op.exp, lambda g, out, x: times(g, out))
-wide_derivative(op.expm1, lambda g, out, x: _times_square(g, op.exp(x * 0.5)))
+wide_derivative(op.expm1, lambda g, out, x: times_square(g, op.exp(x * 0.5)))
 wide_derivative(op.log, lambda g, out, x: over(g, x))
+wide_derivative(op.exp2, lambda g, out, x: times_square(g, op.exp2(x * 0.5) * math.sqrt(math.log(2))))
+wide_derivative(op.log2, lambda g, out, x: over(g, x) * (1 / math.log(2)))
+wide_derivative(op.log10, lambda g, out, x: over(g * (1 / math.log(10)), x))
 wide_derivative(op.log1p, lambda g, out, x: over(g, scalar(1, x) + x))
 wide_derivative(op.sin, lambda g, out, x: times(g, op.cos(x)))
 wide_derivative(op.cos, lambda g, out, x: times(g, -op.sin(x)))
 wide_derivative(op.tanh, lambda g, out, x: times(g, _tanh_slope(x, out)))
-wide_derivative(op.erf, lambda g, out, x: _times_square(g, op.exp(x * x * -0.5) * (4 / math.pi) ** 0.25))
+wide_derivative(op.erf, lambda g, out, x: times_square(g, op.exp(x * x * -0.5) * (4 / math.pi) ** 0.25))
 slope(op.normal_cdf, lambda x, out: op.exp(x * x * -0.5) * (1 / math.sqrt(math.tau)))
 
 # The walk converts each cotangent to its operand's dtype.

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...dtypes import HALVES
 from ...primitives.values import NumpyDtype
-from . import transcendental
+from . import special, transcendental
 from .code import BOOL, Register, Variable
 from .conversions import convert
 from .transcendental import magnitude
@@ -141,6 +141,9 @@ _OPERATIONS: dict[str, Callable[..., Register]] = {
         name: getattr(transcendental, name)
         for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "normal_cdf", "arctan2")
     },
+    **{name: getattr(transcendental, name) for name in ("exp2", "log2", "log10")},
+    **special.FUNCTIONS,
+    "copysign": lambda x, other: x.code.intrinsic("copysign", x, other),
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,

@@ -4,7 +4,7 @@ Each reduces its argument to a short range and sums a polynomial there, with no 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ _SINE_TERMS = {F32: 5, F64: 9}
 _ARCTAN_TERMS = {F32: 9, F64: 20}
 # Constants as sums of floats, so that a multiple of them can be subtracted without rounding.
 _LOG_2 = {F32: (0.693359375, -2.12194440e-4), F64: (0.6931471803691238, 1.9082149292705877e-10)}
+_LOG10_2 = (1233 / 4096, 4.605038981195214e-06)
 _HALF_PI = {
     F32: (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15),
     F64: (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
@@ -77,14 +78,14 @@ def magnitude(x: Register) -> Register:
     return x.code.intrinsic("fabs", x)
 
 
-def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     total = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         total = fma(total, x, coefficient)
     return total
 
 
-def _at_most(x: Register, limit: float) -> Register:
+def at_most(x: Register, limit: float) -> Register:
     """Keeps NaN."""
     return (x > limit).select(limit, x)
 
@@ -105,17 +106,29 @@ def _power_of_two(exponent: Register, dtype: np.dtype[Any]) -> Register:
 
 
 def _exp_series(x: Register, first: int) -> Register:
-    return _polynomial(x, [1 / math.factorial(power) for power in range(first, _EXP_TERMS[x.dtype])])
+    return polynomial(x, [1 / math.factorial(power) for power in range(first, _EXP_TERMS[x.dtype])])
 
 
-def exp(x: Register) -> Register:
+def _exponential(x: Register, doubling: float, reduced: Callable[[Register], tuple[Register, Register]]) -> Register:
+    """2 ** (x / doubling), given the integer n and the rest r that make it 2**n * exp(r)."""
     # What underflows is kept out of the arithmetic, where some processors would take a hundred cycles on it.
-    vanishes = x < -(_BIAS[x.dtype] + _DIGITS[x.dtype] + 1) * math.log(2)
-    bounded = vanishes.select(0, _at_most(x, (_BIAS[x.dtype] + 2) * math.log(2)))
-    exponent, rest = _nearest_multiple(bounded, _LOG_2[x.dtype])
+    vanishes = x < -(_BIAS[x.dtype] + _DIGITS[x.dtype] + 1) * doubling
+    exponent, rest = reduced(vanishes.select(0, at_most(x, (_BIAS[x.dtype] + 2) * doubling)))
     half = exponent >> 1  # two factors, since one cannot reach the subnormals or the largest numbers
     result = _exp_series(rest, 0) * _power_of_two(half, x.dtype) * _power_of_two(exponent - half, x.dtype)
     return vanishes.select(0, result)
+
+
+def exp(x: Register) -> Register:
+    return _exponential(x, math.log(2), lambda bounded: _nearest_multiple(bounded, _LOG_2[x.dtype]))
+
+
+def exp2(x: Register) -> Register:
+    def reduced(bounded: Register) -> tuple[Register, Register]:
+        exponent, rest = _nearest_multiple(bounded, [1.0])
+        return exponent, rest * math.log(2)
+
+    return _exponential(x, 1, reduced)
 
 
 def _expm1_within_range(x: Register) -> tuple[Register, Register, Register]:
@@ -126,17 +139,18 @@ def _expm1_within_range(x: Register) -> tuple[Register, Register, Register]:
 
 
 def expm1(x: Register) -> Register:
-    bounded = (x < -40).select(-40, _at_most(x, (_BIAS[x.dtype] + 1.25) * math.log(2)))
+    bounded = (x < -40).select(-40, at_most(x, (_BIAS[x.dtype] + 1.25) * math.log(2)))
     result, exponent, small = _expm1_within_range(bounded)
     return exponent.equals(0).select(x.code.intrinsic("copysign", small, x), result)
 
 
 def tanh(x: Register) -> Register:
-    grown, _, _ = _expm1_within_range(_at_most(magnitude(x), 20) * 2.0)
+    grown, _, _ = _expm1_within_range(at_most(magnitude(x), 20) * 2.0)
     return x.code.intrinsic("copysign", grown / (grown + 2.0), x)
 
 
-def log(x: Register) -> Register:
+def _logarithm(x: Register, joined: Callable[[Register, Register], Register]) -> Register:
+    """A logarithm, which is `joined` from a whole power of 2 and the natural logarithm of the rest."""
     dtype, digits = x.dtype, _DIGITS[x.dtype]
     subnormal = x < float(np.finfo(dtype).tiny)
     bits = subnormal.select(x * 2.0**digits, x).viewed_as(_BITS[dtype])
@@ -147,10 +161,23 @@ def log(x: Register) -> Register:
     # log(1 + f) = 2 atanh(s) with s = f / (2 + f), and 2s = f - s * f.
     ratio = fraction / (fraction + 2.0)
     square = ratio * ratio
-    series = _polynomial(square, [2 / (2 * term + 3) for term in range(_LOG_TERMS[dtype])])
-    near_one = fma(ratio, fma(square, series, -fraction), fraction)
-    result = fma(power, _LOG_2[dtype][0], fma(power, _LOG_2[dtype][1], near_one))
+    series = polynomial(square, [2 / (2 * term + 3) for term in range(_LOG_TERMS[dtype])])
+    result = joined(power, fma(ratio, fma(square, series, -fraction), fraction))
     return (x > 0).select((x < math.inf).select(result, x), x.equals(0).select(-math.inf, math.nan, dtype))
+
+
+def log(x: Register) -> Register:
+    high, low = _LOG_2[x.dtype]
+    return _logarithm(x, lambda power, rest: fma(power, high, fma(power, low, rest)))
+
+
+def log2(x: Register) -> Register:
+    return _logarithm(x, lambda power, rest: fma(rest, 1 / math.log(2), power))
+
+
+def log10(x: Register) -> Register:
+    high, low = _LOG10_2
+    return _logarithm(x, lambda power, rest: fma(power, high, fma(rest, math.log10(math.e), power * low)))
 
 
 def log1p(x: Register) -> Register:
@@ -161,9 +188,9 @@ def log1p(x: Register) -> Register:
 
 def erf(x: Register) -> Register:
     size = magnitude(x)
-    near = size * _polynomial(size * size, _ERF_NEAR[x.dtype])
+    near = size * polynomial(size * size, _ERF_NEAR[x.dtype])
     exponent, rest = _nearest_multiple(
-        _polynomial(_at_most(size - 1.0, 3 if x.dtype == F32 else 5), _ERF_FAR[x.dtype]), _LOG_2[x.dtype]
+        polynomial(at_most(size - 1.0, 3 if x.dtype == F32 else 5), _ERF_FAR[x.dtype]), _LOG_2[x.dtype]
     )
     far = fma(-_exp_series(rest, 0), _power_of_two(exponent, x.dtype), 1.0)
     return x.code.intrinsic("copysign", (size >= 1).select(far, near), x)
@@ -173,15 +200,15 @@ def normal_cdf(x: Register) -> Register:
     """Far out, it also has the error of rounding x². Its `exp` is the density's, which `gelu`'s slope shares."""
     centre = _TAIL_CENTRE[x.dtype]
     inverse = x.code.constant(1, x.dtype) / (magnitude(x) + centre)
-    tail = _polynomial(fma(inverse, -2 * centre, 1.0), _TAIL[x.dtype]) * inverse * exp(x * x * -0.5)
+    tail = polynomial(fma(inverse, -2 * centre, 1.0), _TAIL[x.dtype]) * inverse * exp(x * x * -0.5)
     return (x > 0).select(1.0 - tail, tail)
 
 
 def _sine(x: Register, quarter_turns: int, name: str) -> Register:
     quadrant, rest = _nearest_multiple(x, _HALF_PI[x.dtype])
     quadrant, square, terms = quadrant + quarter_turns, rest * rest, _SINE_TERMS[x.dtype]
-    odd = _polynomial(square, [(-1) ** term / math.factorial(2 * term + 1) for term in range(1, terms)])
-    even = _polynomial(square, [(-1) ** term / math.factorial(2 * term) for term in range(terms + 1)])
+    odd = polynomial(square, [(-1) ** term / math.factorial(2 * term + 1) for term in range(1, terms)])
+    even = polynomial(square, [(-1) ** term / math.factorial(2 * term) for term in range(terms + 1)])
     value = (quadrant & 1).equals(0).select(fma(rest * square, odd, rest), even)
     huge = magnitude(x) > (1e5 if x.dtype == F32 else 1e9)  # needs more digits of π than we carry
     return _unless(huge, (quadrant & 2).equals(0).select(value, -value), name, x)
@@ -203,7 +230,7 @@ def arctan2(y: Register, x: Register) -> Register:
     # Past tan(π/8), the angle is measured from the diagonal.
     far = small > large * (math.sqrt(2) - 1)
     ratio = far.select(small - large, small) / far.select(small + large, large.equals(0).select(1, large))
-    series = _polynomial(ratio * ratio, [(-1) ** term / (2 * term + 1) for term in range(1, _ARCTAN_TERMS[x.dtype])])
+    series = polynomial(ratio * ratio, [(-1) ** term / (2 * term + 1) for term in range(1, _ARCTAN_TERMS[x.dtype])])
     angle = fma(ratio * ratio * ratio, series, ratio) + far.select(math.pi / 4, 0, x.dtype)
     angle = steep.select(math.pi / 2 - angle, angle)
     angle = (x.viewed_as(_BITS[x.dtype]) < 0).select(math.pi - angle, angle)
@@ -221,12 +248,17 @@ def fmod(number: Register, divisor: Register) -> Register:
     return _unless(~((quotient < 2.0 ** _DIGITS[size.dtype]) & (step < math.inf)), rest, "fmod", number, divisor)
 
 
-def _unless(rare: Register, usual: Register, name: str, *arguments: Register) -> Register:
-    """The usual result, and in the rare lanes that of the math library's function."""
+def except_where(rare: Register, unusual: Callable[[], Register], usual: Register) -> Register:
+    """The usual result, and in the rare lanes one that is computed only if there are any."""
     result = Variable(usual)
     with usual.code.when(usual.code.any(rare)):
-        result.set(rare.select(usual.code.library(name, *arguments), usual))
+        result.set(rare.select(unusual(), usual))
     return result.get()
+
+
+def _unless(rare: Register, usual: Register, name: str, *arguments: Register) -> Register:
+    """The usual result, and in the rare lanes that of the math library's function."""
+    return except_where(rare, lambda: usual.code.library(name, *arguments), usual)
 
 
 def power(base: Register, exponent: Register) -> Register:

@@ -6,10 +6,11 @@ from shapetensor.tensor.tensor import AnyTensor
 
 from shapetensor.primitives.linalg.stacks import LinAlgError as LinAlgError
 
-__all__ = ['LinAlgError', 'cho_solve', 'cholesky', 'det', 'eig', 'eigh', 'eigvals', 'eigvalsh', 'expm', 'inv', 'logdet', 'lstsq', 'matrix_power', 'norm', 'pinv', 'qr', 'slogdet', 'solve', 'solve_continuous_lyapunov', 'solve_triangular', 'svd', 'svdvals', 'symmetric', 'trace']
+__all__ = ['LinAlgError', 'cho_solve', 'cholesky', 'cross', 'det', 'eig', 'eigh', 'eigvals', 'eigvalsh', 'expm', 'inv', 'logdet', 'lstsq', 'lu', 'matrix_power', 'matrix_rank', 'norm', 'pinv', 'qr', 'slogdet', 'solve', 'solve_continuous_lyapunov', 'solve_triangular', 'svd', 'svdvals', 'symmetric', 'trace']
 
 def cho_solve(c: AnyTensor, b: AnyTensor, *, lower: bool = ...) -> AnyTensor: """The x of `a @ x = b`, given `c = cholesky(a)`; for `cholesky(a, upper=True)`, say `lower=False`."""
 def cholesky(a: AnyTensor, *, upper: bool = ..., errors: Literal['raise', 'nan'] = ...) -> AnyTensor: """The lower triangular `c` with `c @ cᴴ = a`, or with `upper` its conjugate transpose."""
+def cross(x: AnyTensor, other: AnyTensor, *, axis: int | type[Dim] = ...) -> AnyTensor: """The cross product of the vectors of 3 elements along an axis."""
 def det(a: AnyTensor) -> AnyTensor: """The determinant. It is differentiable to any order at singular matrices too."""
 def eig(a: AnyTensor) -> tuple[AnyTensor, AnyTensor]: """The complex eigenvalues of any square matrix, by rising real and then imaginary part, and its eigenvectors."""
 def eigh(a: AnyTensor) -> tuple[AnyTensor, AnyTensor]: """The eigenvalues of `(a + aᴴ) / 2` in rising order, and its eigenvectors as columns."""
@@ -19,7 +20,9 @@ def expm(a: AnyTensor) -> AnyTensor: """The matrix exponential. It is differenti
 def inv(a: AnyTensor, *, errors: Literal['raise', 'nan'] = ...) -> AnyTensor: """The inverse, with `errors` as in `solve`. `solve(a, b)` is faster and more accurate than `inv(a) @ b`."""
 def logdet(a: AnyTensor) -> AnyTensor: """The logarithm of the determinant, without overflow: -inf if that is 0, and an error if it is negative."""
 def lstsq(a: AnyTensor, b: AnyTensor, rcond: float | None = ...) -> AnyTensor: """The shortest x that minimises the length of `a @ x - b`, for a matrix of any shape and rank."""
+def lu(a: AnyTensor) -> tuple[AnyTensor, AnyTensor, AnyTensor]: """`(p, l, u)` with `a = p @ l @ u`: a permutation, a lower triangle with ones on its diagonal, and an upper one."""
 def matrix_power(a: AnyTensor, n: int) -> AnyTensor: """The product of `n` copies of `a`, or of its inverse if `n` is negative, by repeated squaring."""
+def matrix_rank(a: AnyTensor, tol: float | None = ..., *, rtol: float | None = ...) -> AnyTensor: """How many singular values are above both `tol` and `rtol` times the largest."""
 def norm(x: AnyTensor, ord: float | Literal['fro', 'nuc'] | None = ..., axis: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., keepdims: bool = ...) -> AnyTensor: """The Euclidean norm over the given axes, or all; its gradient at zero is zero."""
 def pinv(a: AnyTensor, rcond: float | None = ...) -> AnyTensor: """The Moore-Penrose inverse, in which singular values up to `rcond` times the largest count as zero."""
 def qr(a: AnyTensor, mode: Literal['reduced', 'complete'] = ...) -> tuple[AnyTensor, AnyTensor]: """`(q, r)` with `a = q @ r`, orthonormal columns in `q` and `r` upper triangular. "complete" makes `q` square."""

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from typing import Literal
 from shapetensor.shapes.dims import Dim
+from shapetensor.tensor.random import Generator
 from shapetensor.tensor.tensor import AnyTensor, Tensor
 from shapetensor.tensor.variables import SomeDtype, S, D, T1, Numeric
 
 
-__all__ = ['abs', 'angle', 'arccos', 'arcsin', 'arctan', 'arctan2', 'arctanh', 'block', 'ceil', 'clip', 'concat', 'conj', 'cos', 'cosh', 'dot', 'einsum', 'elu', 'erf', 'exp', 'expm1', 'floor', 'gelu', 'glu', 'hardsigmoid', 'hardswish', 'imag', 'isfinite', 'isinf', 'isnan', 'kron', 'leaky_relu', 'log', 'log1p', 'log_softmax', 'logaddexp', 'make_complex', 'maximum', 'minimum', 'mish', 'nan_to_num', 'normalize', 'outer', 'real', 'reciprocal', 'relu', 'relu6', 'round', 'rsqrt', 'selu', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'stack', 'tan', 'tanh', 'where']
+__all__ = ['abs', 'angle', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'block', 'ceil', 'clip', 'concat', 'conj', 'copysign', 'cos', 'cosh', 'dot', 'einsum', 'elu', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'gelu', 'glu', 'hardsigmoid', 'hardswish', 'hypot', 'imag', 'interp', 'isclose', 'isfinite', 'isinf', 'isnan', 'kron', 'leaky_relu', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'make_complex', 'maximum', 'meshgrid', 'minimum', 'mish', 'nan_to_num', 'normalize', 'outer', 'real', 'reciprocal', 'relu', 'relu6', 'round', 'rsqrt', 'sample_beta', 'searchsorted', 'selu', 'sigmoid', 'sign', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'stack', 'tan', 'tanh', 'tensordot', 'trunc', 'where']
 
 def abs(x: AnyTensor) -> AnyTensor: """The absolute value, with gradient 0 at 0."""
 def angle(x: AnyTensor) -> AnyTensor: """The angle from the positive real axis, from -π to π, with gradient 0 at 0."""
 def arccos(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The angle in [0, π] with this cosine."""
+def arccosh(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The inverse of `cosh` that is not negative; NaN below 1."""
 def arcsin(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The angle in [-π/2, π/2] with this sine."""
+def arcsinh(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The inverse of `sinh`."""
 def arctan(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The angle in [-π/2, π/2] with this tangent."""
 def arctan2(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """The angle in (-π, π] whose tangent is `x / other`: NumPy's `arctan2(y, x)`."""
 def arctanh(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The inverse of `tanh`."""
@@ -21,6 +24,7 @@ def ceil(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The 
 def clip(x: AnyTensor, min: AnyTensor | Numeric | None = ..., max: AnyTensor | Numeric | None = ...) -> AnyTensor: """The elements held between two bounds. The gradient is 1 between them and on them; NaN stays NaN."""
 def concat(tensors: Sequence[AnyTensor], axis: int | type[Dim] = ...) -> AnyTensor: """The tensors end to end along an axis, which keeps its run-time name."""
 def conj(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The complex conjugate."""
+def copysign(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """The size of `x` with the sign of `other`, also that of a zero."""
 def cos(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The cosine, of radians."""
 def cosh(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The hyperbolic cosine."""
 def dot(x: AnyTensor, other: AnyTensor) -> AnyTensor: """NumPy's `dot`: the inner product of vectors, and the matrix product of matrices. Nothing is conjugated."""
@@ -28,24 +32,31 @@ def einsum(subscripts: str, *operands: AnyTensor) -> AnyTensor: """NumPy's `eins
 def elu(x: Tensor[S, SomeDtype, D, T1], alpha: float = ...) -> Tensor[S, SomeDtype, D, T1]: """x above 0, and `alpha` * (exp(x) - 1) elsewhere."""
 def erf(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The error function."""
 def exp(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """e to the power x."""
+def exp2(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """2 to the power x, exact for whole numbers."""
 def expm1(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """exp(x) - 1, accurate near 0."""
 def floor(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The nearest whole number below, with gradient 0."""
 def gelu(x: Tensor[S, SomeDtype, D, T1], approximate: Literal['none', 'tanh'] = ...) -> Tensor[S, SomeDtype, D, T1]: """x times the standard normal distribution function of x, or GPT-2's `"tanh"` approximation of that."""
 def glu(x: AnyTensor, axis: int | type[Dim] = ...) -> AnyTensor: """The first half of an axis, times the sigmoid of its second half."""
 def hardsigmoid(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """relu6(x + 3) / 6."""
 def hardswish(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """x * hardsigmoid(x)."""
+def hypot(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
 def imag(x: AnyTensor) -> AnyTensor: """The imaginary part."""
+def interp(x: AnyTensor | Numeric, xp: AnyTensor, fp: AnyTensor, left: AnyTensor | Numeric | None = ..., right: AnyTensor | Numeric | None = ...) -> AnyTensor: """The piecewise linear function through the points `(xp, fp)`, at `x`. `xp` must rise."""
+def isclose(x: AnyTensor | Numeric, other: AnyTensor | Numeric, rtol: float = ..., atol: float = ..., equal_nan: bool = ...) -> AnyTensor: """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself."""
 def isfinite(x: AnyTensor) -> AnyTensor: """Whether each element is neither infinite nor NaN."""
 def isinf(x: AnyTensor) -> AnyTensor: """Whether each element is infinite."""
 def isnan(x: AnyTensor) -> AnyTensor: """Whether each element is NaN."""
 def kron(x: AnyTensor, other: AnyTensor) -> AnyTensor: """The Kronecker product: a copy of `other` for each element of `x`, scaled by it."""
 def leaky_relu(x: AnyTensor, negative_slope: AnyTensor | Numeric = ...) -> AnyTensor: """x above 0, and `negative_slope` * x elsewhere. With a tensor as the slope, this is PReLU."""
 def log(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The natural logarithm."""
+def log10(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The logarithm to base 10."""
 def log1p(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """log(1 + x), accurate near 0."""
+def log2(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The logarithm to base 2, exact for powers of 2."""
 def log_softmax(x: AnyTensor, axis: int | type[Dim] = ...) -> AnyTensor: """The logarithm of `softmax`, without its underflow. A row of nothing but -inf stays so."""
 def logaddexp(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """log(exp(x) + exp(other)) without overflow. Where both are -inf, so is the result, with gradient 0."""
 def make_complex(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """The complex tensor `x + i·other`: `c128` from `f64`, and `c64` from the other floats."""
 def maximum(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """The larger of each pair; NaN if either is. A tie gives half the gradient to each."""
+def meshgrid(*tensors: AnyTensor, indexing: Literal['xy', 'ij'] = ...) -> tuple[AnyTensor, ...]: """Each vector repeated along the axes of the others. With "xy" the first runs along the rows, as x does in a plot."""
 def minimum(x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """The smaller of each pair; NaN if either is. A tie gives half the gradient to each."""
 def mish(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """x * tanh(softplus(x))."""
 def nan_to_num(x: Tensor[S, SomeDtype, D, T1], nan: float = ..., posinf: float | None = ..., neginf: float | None = ...) -> Tensor[S, SomeDtype, D, T1]: """NaN and the infinities replaced, with gradient 0 there; the infinities by default with the finite extremes."""
@@ -57,6 +68,8 @@ def relu(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """max(
 def relu6(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """x held between 0 and 6. The gradient is 0 at both corners."""
 def round(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The nearest whole and the even one of two, with gradient 0."""
 def rsqrt(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """1 / sqrt(x)."""
+def sample_beta(x: AnyTensor | Numeric, other: AnyTensor | Numeric, *, generator: Generator | None = ...) -> AnyTensor: """A draw from the beta distribution for each pair, differentiable as `sample_gamma` is. It is never 0 or 1."""
+def searchsorted(x: AnyTensor, v: AnyTensor | Numeric, side: Literal['left', 'right'] = ...) -> AnyTensor: """Where each of `v` would go in the sorted `x`: before its equals, or with "right" after them."""
 def selu(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """1.0507 * elu(x, 1.6733), which keeps a mean of 0 and a variance of 1."""
 def sigmoid(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """1 / (1 + exp(-x))."""
 def sign(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """-1, 0 or 1."""
@@ -70,4 +83,6 @@ def square(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """x 
 def stack(tensors: Sequence[AnyTensor], axis: int = ...) -> AnyTensor: """Tensors of one shape side by side along a new axis."""
 def tan(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The tangent, of radians."""
 def tanh(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The hyperbolic tangent."""
+def tensordot(x: AnyTensor, other: AnyTensor, axes: int | Sequence[int | type[Dim] | Sequence[int | type[Dim]]] = ...) -> AnyTensor: """The sum of products over the last `axes` axes of `x` and the first of `other`, or over a pair of lists of axes."""
+def trunc(x: Tensor[S, SomeDtype, D, T1]) -> Tensor[S, SomeDtype, D, T1]: """The nearest whole number toward zero, with gradient 0."""
 def where(condition: AnyTensor, x: AnyTensor | Numeric, other: AnyTensor | Numeric) -> AnyTensor: """`x` where the condition holds and `other` elsewhere. The branch not taken gets a gradient of exactly 0."""

@@ -161,6 +161,17 @@ def _solve_factored(factors: Array, swaps: Array, b: Array, transposed: bool) ->
     return _batch_first(work, b)
 
 
+def _triangles(a: Array) -> tuple[Array, ...]:
+    from scipy.linalg import lu
+
+    *batch, rows, columns = a.shape
+    if not a.size:
+        size = min(rows, columns)
+        return np.broadcast_to(np.arange(rows), (*batch, rows)).copy(), a[..., :size], a[..., :size, :]
+    places, lower, upper = lu(np.array(a, order="C"), overwrite_a=True, check_finite=False, p_indices=True)
+    return places.astype(INDEX).reshape(*batch, rows), lower, upper
+
+
 def _cholesky(a: Array, nan: bool = False) -> Array:
     if not a.size:
         return a
@@ -196,6 +207,14 @@ def factor_lu(a: Value, /, *, complaint: str | None = None, nan: bool = False) -
     With a `complaint`, a matrix that is singular to working precision raises it, or with `nan` has factors of NaN.
     """
     return [(a.shape, a.dtype), (a.shape[:-1], INDEX)]
+
+
+@primitive("eliminate", Kind.EXTERNAL, _triangles)
+def eliminate(a: Value, /) -> list[Inferred]:
+    """`(places, l, u)` with `a = (l @ u)[places]`, for a matrix of any shape."""
+    *batch, rows, columns = a.shape
+    size = min(rows, columns)
+    return [((*batch, rows), INDEX), ((*batch, rows, size), a.dtype), ((*batch, size, columns), a.dtype)]
 
 
 @primitive("solve_lu", Kind.EXTERNAL, _solve_factored)

@@ -1,5 +1,6 @@
 """Merging, moving, repeating and extending axes."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -100,6 +101,20 @@ def tile(x: Dims, reps: Any) -> Dims:
         if not (is_constant(count) and count == 1):
             shape = replaced(shape, at, shape[at] * _count("tile", count), LOOSE)
     return within_limits(shape)
+
+
+def diff(x: Dims, n: Any = 1, axis: Any = -1) -> Dims:
+    """One axis made shorter by `n`, as a slice would."""
+    at = position(x, axis)
+    return (*x[:at], cut(x[at], slice(_count("diff", n), None)), *x[at + 1 :])
+
+
+def meshgrid(tensors: Sequence[Dims], indexing: str = "xy") -> list[Dims]:
+    """An axis for each vector. With "xy" the first two change places."""
+    if any(len(one) != 1 for one in tensors):
+        raise ShapeError(f"meshgrid takes vectors, not {' and '.join(map(show, tensors))}: flatten() them")
+    sizes = tuple(one[0] for one in tensors)
+    return [within_limits(sizes[1::-1] + sizes[2:] if indexing == "xy" else sizes)] * len(sizes)
 
 
 def pad(x: Dims, pad_width: Any, axis: Any = None) -> Dims:

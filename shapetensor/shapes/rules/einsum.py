@@ -1,12 +1,15 @@
 """Einstein summation and its special cases."""
 
+import operator
 from collections.abc import Sequence
 from string import ascii_letters
 from typing import Any
 
+from ..axes import positions
 from ..dims import ShapeError
 from ..sizes import Dims, explain, is_one, same, show, unnamed, within_limits
 from .elementwise import broadcast
+from .reductions import without
 
 # The labels that stand for the axes of a `...`, counted from the last. Users can write only letters.
 _HIDDEN = "6543210"
@@ -62,6 +65,29 @@ def dot(x: Dims, other: Dims) -> Dims:
     if not same(x[-1], other[at]):
         raise ShapeError(f"cannot dot {show(x)} and {show(other)}: {explain(x[-1], other[at])}")
     return within_limits(x[:-1] + other[:at] + other[at + 1 :])
+
+
+def summed_axes(x: Dims, other: Dims, axes: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The positions that `tensordot` pairs, from a count or from an axis or a tuple of them for each operand."""
+    if isinstance(axes, (tuple, list)):
+        if len(axes) != 2:
+            raise ShapeError(f"the axes of tensordot are a count, or a pair with some for each operand, not {axes}")
+        return positions(x, axes[0]), positions(other, axes[1])
+    if not 0 <= operator.index(axes) <= min(len(x), len(other)):
+        raise ShapeError(f"cannot tensordot {show(x)} and {show(other)} over {axes} axes")
+    return tuple(range(len(x) - axes, len(x))), tuple(range(axes))
+
+
+def tensordot(x: Dims, other: Dims, axes: Any = 2) -> Dims:
+    """The axes of each that are not summed."""
+    left, right = summed_axes(x, other, axes)
+    problem = f"cannot tensordot {show(x)} and {show(other)}"
+    if len(left) != len(right):
+        raise ShapeError(f"{problem}: {len(left)} axes do not pair with {len(right)}")
+    for first, second in zip(left, right):
+        if not same(x[first], other[second]):
+            raise ShapeError(f"{problem}: {explain(x[first], other[second])}")
+    return within_limits(without(x, left) + without(other, right))
 
 
 def outer(x: Dims, other: Dims) -> Dims:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..axes import positions
+from ..axes import position, positions
 from ..dims import ShapeError
-from ..sizes import Dims, explain, same, same_size, show, smaller
+from ..sizes import Dims, explain, same, same_size, show, smaller, surely_differ
 from .elementwise import broadcast
 from .reductions import without
 
@@ -111,6 +111,21 @@ def qr(a: Dims, mode: str = "reduced") -> list[Dims]:
     shorter = singular_values("qr", a)[-1]
     inner = a[-2] if mode == "complete" else shorter
     return [(*a[:-1], inner), (*a[:-2], inner, a[-1])]
+
+
+def lu(a: Dims) -> list[Dims]:
+    """The permutation of the rows, and the two triangles."""
+    shorter = singular_values("lu", a)[-1]
+    return [(*a[:-1], a[-2]), (*a[:-1], shorter), (*a[:-2], shorter, a[-1])]
+
+
+def cross(x: Dims, other: Dims, axis: Any = -1) -> Dims:
+    """The two broadcast, if both have 3 elements along the axis."""
+    shape = broadcast("cross", x, other)
+    from_end = position(shape, axis) - len(shape)
+    if any(len(one) < -from_end or surely_differ(one[from_end], 3) for one in (x, other)):
+        raise ShapeError(f"cross needs vectors of 3 elements along axis {from_end}, not {show(x)} and {show(other)}")
+    return shape
 
 
 def norm(x: Dims, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Dims:

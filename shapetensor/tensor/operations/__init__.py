@@ -5,6 +5,7 @@ from . import (
     arithmetic as arithmetic,
     arrays as arrays,
     complex_parts as complex_parts,
+    draws as draws,
     elementwise as elementwise,
     interchange as interchange,
     layout as layout,

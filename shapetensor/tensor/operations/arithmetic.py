@@ -8,7 +8,22 @@ import numpy as np
 
 from ... import dtypes
 from ...autodiff.rules.elementwise import wide_derivative
-from ...dtypes import NARROW_INTEGERS, Bits, Dtype, DtypeError, Float, Inexact, Number, Ordered, Real, bool_, i64
+from ...dtypes import (
+    INEXACT,
+    NARROW_INTEGERS,
+    Bits,
+    Dtype,
+    DtypeError,
+    Float,
+    Inexact,
+    Integer,
+    Number,
+    Ordered,
+    Real,
+    bool_,
+    f64,
+    i64,
+)
 from ...primitives import elementwise as op
 from ...primitives.primitive import composite
 from ...primitives.values import Value, detached
@@ -91,6 +106,16 @@ def _power(base: Value, exponent: Value) -> Value:
     return op.cast(op.raised(op.widen(base), exponent.item()), base.dtype)
 
 
+def _shift(shift: op.Binary, x: Value, count: Value) -> Value:
+    """As in NumPy, a count that is negative or not below the width shifts every bit out. Machines differ on those."""
+    last = op.scalar(8 * x.dtype.itemsize - 1, x)
+    is_within = (count >= 0) & (count <= last)
+    if isinstance(count, np.generic) and is_within:
+        return shift(x, count)
+    shifted = shift(x, op.select(is_within, count, last))
+    return shift(shifted, op.cast(~is_within, x.dtype))
+
+
 _operator("add", op.add, Number, "The sum.")
 _operator("sub", op.subtract, Number, "The difference.")
 _operator("mul", op.multiply, Number, "The product.")
@@ -101,6 +126,8 @@ _operator("pow", _power, Number, "The power. A negative integer exponent gives t
 _operator("and", op.bitwise_and, Bits, "Logical or bitwise and.")
 _operator("or", op.bitwise_or, Bits, "Logical or bitwise or.")
 _operator("xor", op.bitwise_xor, Bits, "Logical or bitwise exclusive or.")
+_operator("lshift", partial(_shift, op.shift_left), Integer, "The bits moved up. Those that leave the dtype are lost.")
+_operator("rshift", partial(_shift, op.shift_right), Integer, "The bits moved down. A signed integer keeps its sign.")
 _comparison("eq", op.is_equal, Dtype)
 _comparison("ne", op.is_unequal, Dtype)
 _comparison("lt", op.is_less, Ordered)
@@ -127,7 +154,47 @@ def arctan2(x: AnyTensor | float, other: AnyTensor | float) -> AnyTensor:
     return combine("arctan2", op.arctan2, x, other)
 
 
-def _gap(x: Value, other: Value) -> Value:
+@operation(rules.broadcast, accepts=Float, exposure="function", script=False)
+def copysign(x: AnyTensor | float, other: AnyTensor | float) -> AnyTensor:
+    """The size of `x` with the sign of `other`, also that of a zero."""
+    return combine("copysign", op.copysign, x, other)
+
+
+def _hypot(x: Value, other: Value) -> Value:
+    return op.cast(op.absolute(op.make_complex(op.widen(x), op.widen(other))), x.dtype)
+
+
+@operation(rules.broadcast, accepts=Float, exposure="function")
+def hypot(x: AnyTensor | float, other: AnyTensor | float) -> AnyTensor:
+    """sqrt(x² + other²), with no square that overflows or underflows. Its gradient at the origin is 0."""
+    return combine("hypot", _hypot, x, other)
+
+
+@operation(rules.broadcast, accepts=Number, dtype=bool_, taped=False, exposure="function")
+def isclose(
+    x: AnyTensor | complex, other: AnyTensor | complex, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> AnyTensor:
+    """Whether |x - other| <= atol + rtol * |other|. An infinity is close only to itself.
+
+    >>> st.isclose(dev.tensor([1.0, 1.1, np.inf]), dev.tensor([1.000001, 1.0, np.inf])).tolist()
+    [True, False, True]
+    """
+
+    def formula(*pair: Value) -> Value:
+        first, second = (
+            op.widen(one) if one.dtype in INEXACT else op.cast(one, f64.numpy) for one in map(detached, pair)
+        )
+        size = abs(second)
+        _, (_, relative, absolute) = operands("isclose", Tensor(size, size.shape, lead.device), rtol, atol)
+        is_near = (abs(first - second) <= detached(absolute) + detached(relative) * size) & (size < np.inf)
+        is_same = first == second
+        return is_near | (is_same | (first != first) & (second != second) if equal_nan else is_same)
+
+    lead, _ = operands("isclose", x, other)
+    return combine("isclose", formula, x, other)
+
+
+def gap(x: Value, other: Value) -> Value:
     """The difference, which is 0 between equal infinities."""
     return op.where((x == other) & ~op.is_finite(x), 0, op.widen(x) - op.widen(other))
 
@@ -135,11 +202,11 @@ def _gap(x: Value, other: Value) -> Value:
 @composite
 def log_add_exp(x: Value, other: Value) -> Value:
     """`logaddexp` of values."""
-    return op.cast(op.widen(op.maximum(x, other)) + op.log1p(op.exp(-abs(_gap(x, other)))), x.dtype)
+    return op.cast(op.widen(op.maximum(x, other)) + op.log1p(op.exp(-abs(gap(x, other)))), x.dtype)
 
 
 def _share(g: Value, out: Value, x: Value, other: Value) -> Value:
-    return times_logistic(op.where(out == -np.inf, 0, g), _gap(x, other))
+    return times_logistic(op.where(out == -np.inf, 0, g), gap(x, other))
 
 
 wide_derivative(log_add_exp, _share, lambda g, out, x, other: _share(g, out, other, x))

@@ -152,6 +152,24 @@ def log(x: AnyTensor) -> AnyTensor:
     return result(op.log(x._value), x.shape, x)
 
 
+@operation(unchanged, accepts=Float, exposure="both", script=False)
+def exp2(x: AnyTensor) -> AnyTensor:
+    """2 to the power x, exact for whole numbers."""
+    return result(op.exp2(x._value), x.shape, x)
+
+
+@operation(unchanged, accepts=Float, exposure="both", script=False)
+def log2(x: AnyTensor) -> AnyTensor:
+    """The logarithm to base 2, exact for powers of 2."""
+    return result(op.log2(x._value), x.shape, x)
+
+
+@operation(unchanged, accepts=Float, exposure="both", script=False)
+def log10(x: AnyTensor) -> AnyTensor:
+    """The logarithm to base 10."""
+    return result(op.log10(x._value), x.shape, x)
+
+
 @operation(unchanged, accepts=Inexact, exposure="both", script=False)
 def sin(x: AnyTensor) -> AnyTensor:
     """The sine, of radians."""

@@ -75,6 +75,15 @@ def _deviation(x: Value, axes: Sizes, keep: bool, correction: float) -> Value:
     return op.sqrt(variance(x, axes, keep, correction))
 
 
+def _sum_of_numbers(x: Value, axes: Sizes, keep: bool) -> Value:
+    return fold.reduce_sum(op.where(x == x, x, 0), axes, keep)
+
+
+def _mean_of_numbers(x: Value, axes: Sizes, keep: bool) -> Value:
+    count = fold.reduce_sum(op.cast(x == x, op.real_dtype(x.dtype)), axes, keep)
+    return _sum_of_numbers(x, axes, keep) / op.cast(count, x.dtype)
+
+
 def _extreme(primitive: Formula) -> Formula:
     def formula(x: Value, axes: Sizes, keep: bool) -> Value:
         found = primitive(x, axes, keep)
@@ -185,6 +194,18 @@ def prod(x: AnyTensor, axis: Axes = None, *, keepdims: bool = False, f: Map | No
 def mean(x: AnyTensor, axis: Axes = None, *, keepdims: bool = False, f: Map | None = None) -> AnyTensor:
     """The mean; NaN over an empty axis."""
     return _folded("mean", fold.reduce_mean, Inexact, x, axis, keepdims, f)
+
+
+@_reduction(accepts=Inexact)
+def nansum(x: AnyTensor, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """The sum of the elements that are not NaN. The others have a gradient of 0."""
+    return _apply(_sum_of_numbers, x, *_plan(x, axis, keepdims), keepdims)
+
+
+@_reduction(accepts=Inexact)
+def nanmean(x: AnyTensor, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """The mean of the elements that are not NaN; NaN if there are none."""
+    return _apply(_mean_of_numbers, x, *_plan(x, axis, keepdims), keepdims)
 
 
 @_reduction(accepts=Ordered, nonempty=True)

@@ -30,6 +30,13 @@ def round_(x: AnyTensor) -> AnyTensor:
     return result(op.rint(x._value), x.shape, x)
 
 
+@operation(unchanged, accepts=Float, exposure="both")
+def trunc(x: AnyTensor) -> AnyTensor:
+    """The nearest whole number toward zero, with gradient 0."""
+    value = x._value
+    return result(op.select(value < 0, op.ceil(value), op.floor(value)), x.shape, x)
+
+
 @operation(rules.clip, accepts=Real, exposure="both")
 def clip(x: AnyTensor, min: AnyTensor | float | None = None, max: AnyTensor | float | None = None) -> AnyTensor:
     """The elements held between two bounds. The gradient is 1 between them and on them; NaN stays NaN.

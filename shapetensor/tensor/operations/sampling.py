@@ -21,7 +21,7 @@ from ..constructors import create
 from ..declaration import operation
 from ..device import Device
 from ..operands import kept, number
-from ..random import generator
+from ..random import Generator, chosen
 from ..tensor import AnyTensor, result
 from .arrays.sorts import argmax
 
@@ -32,14 +32,16 @@ _refuse_logits = refusal(
 )
 
 
-def _large_integers(sizes: Sizes) -> Value:
+def _large_integers(generator: Generator | None, sizes: Sizes) -> Value:
     """Uniform below 2**63."""
-    high, low = (op.cast(random.bits(generator, sizes), i64.numpy) for _ in range(2))
+    high, low = (op.cast(random.bits(chosen(generator), sizes), i64.numpy) for _ in range(2))
     return (high >> 1) * 2**32 + low
 
 
 @operation(rules.create, accepts=Integer, dtype="argument", exposure="constructor")
-def sample_integers(device: Device, shape: Any, high: int, *, dtype: type[Dtype] = i64) -> AnyTensor:
+def sample_integers(
+    device: Device, shape: Any, high: int, *, dtype: type[Dtype] = i64, generator: Generator | None = None
+) -> AnyTensor:
     """Draws from 0, 1, ..., high - 1, each as likely as the others. `high` is at most 2⁴⁰.
 
     >>> sorted(set(dev.sample_integers((100,), 3).tolist()))
@@ -51,24 +53,28 @@ def sample_integers(device: Device, shape: Any, high: int, *, dtype: type[Dtype]
 
     def formula(sizes: Sizes, stored: NumpyDtype) -> Value:
         number("sample_integers", count - 1, stored)
-        return op.cast(op.remainder(_large_integers(sizes), count), stored)
+        return op.cast(op.remainder(_large_integers(generator, sizes), count), stored)
 
     return create(device, rules.create(read_shape(shape)), dtype, formula, Integer)
 
 
 @operation(rules.vector, accepts=Integer, dtype="argument", exposure="constructor")
-def sample_permutation(device: Device, n: Size, *, dtype: type[Dtype] = i64) -> AnyTensor:
+def sample_permutation(
+    device: Device, n: Size, *, dtype: type[Dtype] = i64, generator: Generator | None = None
+) -> AnyTensor:
     """0, 1, ..., n - 1 in a random order."""
 
     def formula(sizes: Sizes, stored: NumpyDtype) -> Value:
         number("sample_permutation", max(sizes[0] - 1, 0), stored)
-        return op.cast(first_places(_large_integers(sizes), count=sizes[0], descending=False), stored)
+        return op.cast(first_places(_large_integers(generator, sizes), count=sizes[0], descending=False), stored)
 
     return create(device, rules.vector(n), dtype, formula, Integer)
 
 
 @operation(reduce_nonempty, accepts=Float, dtype=i64, taped=False, script=False)
-def sample_categorical(x: AnyTensor, axis: Axis = -1, *, keepdims: bool = False) -> AnyTensor:
+def sample_categorical(
+    x: AnyTensor, axis: Axis = -1, *, keepdims: bool = False, generator: Generator | None = None
+) -> AnyTensor:
     """A position along an axis of logits, drawn with the probabilities `x.softmax(axis)`.
 
     Logits that give none are a ValueError: a NaN, +inf, or nothing but -inf.
@@ -81,5 +87,5 @@ def sample_categorical(x: AnyTensor, axis: Axis = -1, *, keepdims: bool = False)
     peak = reduce_max(logits, positions(x.shape, axis), True)
     logits = logits - (peak + op.cast(kept(_refuse_logits(~op.is_finite(peak))), peak.dtype))
     # The largest of the logits plus Gumbel noise is such a draw. Finite noise never outweighs a logit of -inf.
-    chances = op.maximum(random.uniform(generator, logits.shape, logits.dtype), np.finfo(logits.dtype).tiny)
+    chances = op.maximum(random.uniform(chosen(generator), logits.shape, logits.dtype), np.finfo(logits.dtype).tiny)
     return argmax(result(logits - op.log(-op.log(chances)), x.shape, x), axis, keepdims=keepdims)

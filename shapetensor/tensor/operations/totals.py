@@ -9,7 +9,7 @@ from ...primitives.elementwise import cast
 from ...primitives.indexing import refusal
 from ...primitives.reductions import reduce_product, reduce_sum
 from ...primitives.scans import running_product, running_sum
-from ...primitives.values import Value
+from ...primitives.values import NumpyDtype, Value
 from ..operands import kept
 
 # A product that fits 32 bits is exact in `f64`, and one that does not cannot wrap back into range there.
@@ -31,6 +31,12 @@ def exact_total(fold: Callable[..., Value], x: Value, *params: object) -> Value:
     """`fold(x, *params)`, which raises OverflowError where a sum or product of narrow integers would wrap."""
     if x.dtype not in NARROW_INTEGERS or fold not in _CARRIED_IN:
         return fold(x, *params)
-    total = cast(fold(cast(x, _CARRIED_IN[fold]), *params), i64.numpy)
-    limits = np.iinfo(x.dtype)
-    return kept(cast(total + _REFUSE[x.dtype]((total < limits.min) | (total > limits.max)), x.dtype))
+    return narrowed(cast(fold(cast(x, _CARRIED_IN[fold]), *params), i64.numpy), x.dtype)
+
+
+def narrowed(total: Value, dtype: NumpyDtype) -> Value:
+    """A total in another dtype, which raises OverflowError if that is a narrow integer that cannot hold it."""
+    if dtype not in NARROW_INTEGERS:
+        return cast(total, dtype)
+    limits = np.iinfo(dtype)
+    return kept(cast(total + _REFUSE[dtype]((total < limits.min) | (total > limits.max)), dtype))

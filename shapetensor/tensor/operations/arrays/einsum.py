@@ -1,6 +1,6 @@
 """Einstein summation, and the products that are cases of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
 from math import prod
@@ -12,6 +12,7 @@ from ....primitives.elementwise import cast, multiply, widen
 from ....primitives.layout import broadcast, permute, reshape
 from ....primitives.reductions import reduce_sum
 from ....primitives.values import Value
+from ....shapes.dims import Axis
 from ....shapes.rules import einsum as rules
 from ... import operands as arguments
 from ...declaration import operation
@@ -126,3 +127,18 @@ def kron(x: AnyTensor, other: AnyTensor) -> AnyTensor:
     coarse, fine = "abcdef"[6 - x.ndim :], "ABCDEF"[6 - other.ndim :]
     woven = "".join(label for label in "aAbBcCdDeEfF" if label in coarse + fine)
     return result(reshape(_product((coarse, first), (fine, second), woven), sizes_of(dims)), dims, lead)
+
+
+@operation(rules.tensordot, accepts=Number, exposure="function")
+def tensordot(x: AnyTensor, other: AnyTensor, axes: int | Sequence[Axis | Sequence[Axis]] = 2) -> AnyTensor:
+    """The sum of products over the last `axes` axes of `x` and the first of `other`, or over a pair of lists of axes.
+
+    >>> st.tensordot(dev.ones((2, 3, 4)), dev.ones((4, 3, 5)), ((1, 2), (1, 0))).shape
+    (2, 5)
+    """
+    rules.tensordot(tensor_shape("tensordot", x), tensor_shape("tensordot", other), axes)
+    left, right = "abcdef"[: x.ndim], list("ABCDEF"[: other.ndim])
+    for first, second in zip(*rules.summed_axes(x.shape, other.shape, axes)):
+        right[second] = left[first]
+    kept = [label for label in (*left, *right) if (label in left) != (label in right)]
+    return einsum(f"{left},{''.join(right)}->{''.join(kept)}", x, other)
