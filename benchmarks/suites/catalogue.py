@@ -135,6 +135,8 @@ REDUCTIONS = [
     Of("quantile", "x.quantile(0.3, 1)", jax="lib.quantile(x, 0.3, 1)"),
     Of("cumsum", "x.cumsum(1)"),
     Of("cumsum.0", "x.cumsum(0)"),
+    *_same("cummax cummin", "x.{}(1)", torch="x.{}(1)[0]", jax="lax.{}(x, 1)"),
+    Of("logcumsumexp", "x.logcumsumexp(1)", jax="lax.cumlogsumexp(x, 1)"),
     Of("cumprod", "near_one.cumprod(1)"),
 ]
 
@@ -225,6 +227,8 @@ INDEXING = [
     ),
     Of("at.set", "x.at[1:, ::2].set(y[1:, ::2])", "x.slice_scatter(x[1:].slice_scatter(y[1:, ::2], 1, step=2), 0, 1)"),
     Of("at.add", "x.at[rows].add(y)", "x.index_add(0, rows, y)"),
+    Of("at.max", "x.at[rows].max(y)", "x.scatter_reduce(0, rows[:, None].expand(n, m), y, 'amax')"),
+    Of("at.min.flat", "vector.at[columns].min(y)", "vector.scatter_reduce(0, columns.flatten(), y.flatten(), 'amin')"),
     Constant(
         "one_hot",
         "labels.one_hot(m)",

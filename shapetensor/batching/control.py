@@ -13,7 +13,7 @@ import numpy as np
 from ..graph.control import cond, groups, scan, while_
 from ..graph.graph import Graph
 from ..primitives.elementwise import BOOL, select
-from ..primitives.indexing import check_index, gather, scatter
+from ..primitives.indexing import check_index, gather, scatter, scatter_extreme
 from ..primitives.layout import full, iota, move_axis, reshape
 from ..primitives.primitive import Kind, pick
 from ..primitives.reductions import reduce_max, reduce_min
@@ -29,7 +29,8 @@ _remembered = lru_cache(maxsize=64)
 def _needs_care(graph: Graph) -> bool:
     """Whether it could do harm with inputs that it was never meant to get."""
     primitives = {node.primitive for node in graph.nodes() if node.primitive is not None}
-    return any(one.kind is Kind.EXTERNAL or one in (check_index, gather, scatter) for one in primitives - {pick})
+    indexing = (check_index, gather, scatter, scatter_extreme)
+    return any(one.kind is Kind.EXTERNAL or one in indexing for one in primitives - {pick})
 
 
 def _any(flags: Value) -> Value:

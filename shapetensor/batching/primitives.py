@@ -8,11 +8,11 @@ from ..primitives.addresses import counted
 from ..primitives.contraction import contract, split_spec
 from ..primitives.elementwise import joint_shape
 from ..primitives.fourier import fourier
-from ..primitives.indexing import check_index, gather, scatter
+from ..primitives.indexing import check_index, gather, scatter, scatter_extreme
 from ..primitives.layout import move_axis, reshape
 from ..primitives.linalg import cofactors, decompositions, functions, stacks, systems
 from ..primitives.primitive import Kind
-from ..primitives.scans import running_product, running_sum
+from ..primitives.scans import RUNNING_FOLDS, recurrence
 from ..primitives.sorts import first_places, in_sorted_order
 from ..primitives.tile_transforms import mix
 from ..primitives.transfer import transfer
@@ -42,10 +42,15 @@ def _along_axes(step: Step) -> Value:
     return step.again(*step.operands, axes=shifted(step.node.params["axes"]))
 
 
-@batches(layout.windows, running_sum, running_product)
+@batches(layout.windows, *RUNNING_FOLDS)
 def along_axis(step: Step) -> Value:
     """For a primitive whose `axis` is one of its first operand, which alone is mapped."""
     return step.again(*step.operands, axis=step.node.params["axis"] + 1)
+
+
+@batches(recurrence)
+def _recurrence(step: Step) -> Value:
+    return step.again(*step.whole(), axis=step.node.params["axis"] + 1)
 
 
 @batches(layout.reshaped)
@@ -85,7 +90,7 @@ def _gather(step: Step) -> Value:
     return gather(step.operands[0], *_indices(step, 1)[0 if step.mapped[0] else 1 :])
 
 
-@batches(scatter)
+@batches(scatter, scatter_extreme)
 def _scatter(step: Step) -> Value:
     return step.again(*step.whole()[:2], *_indices(step, 2))
 

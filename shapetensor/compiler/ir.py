@@ -81,14 +81,14 @@ class Instruction(NamedTuple):
 
 
 class Store(NamedTuple):
-    """Write an instruction's value. One with an indirect access may `accumulate` instead.
+    """Write an instruction's value. One with an indirect access may instead `accumulate`, by the operation so named.
 
     A `streamed` one writes whole, aligned cache lines that will not be read soon.
     """
 
     access: Access
     value: int
-    accumulate: bool = False
+    accumulate: str = ""
     streamed: bool = False
 
 

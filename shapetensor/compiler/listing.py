@@ -94,7 +94,7 @@ class _Printer:
                 shown.append(f"v{position}")
                 yield f"v{position} = {text}"
         for store in kernel.stores:
-            yield f"{place(store.access)} {'+' * store.accumulate}= {shown[store.value]}"
+            yield f"{place(store.access)} {store.accumulate.replace('add', '+')}= {shown[store.value]}"
 
 
 def _loops(kernel: Kernel) -> str:

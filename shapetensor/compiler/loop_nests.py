@@ -6,7 +6,7 @@ from math import prod
 from ..primitives import layout
 from ..primitives.contraction import contract
 from ..primitives.elementwise import real_dtype
-from ..primitives.indexing import INDEX, scatter
+from ..primitives.indexing import INDEX, scatter, scatter_extreme
 from ..primitives.primitive import Kind, pick
 from ..primitives.tile_transforms import mix
 from ..primitives.values import Node, NumpyDtype, Sizes
@@ -74,7 +74,7 @@ class Lowering:
         elif primitive is mix:
             view, kernel = lower_mix(self, node)
             self.steps.append(kernel)
-        elif primitive is scatter:
+        elif primitive is scatter or primitive is scatter_extreme:
             view = self._scatter(node)
         else:
             view = self.copy(node, row_major=id(node) in self.pinned)
@@ -165,7 +165,7 @@ class Lowering:
     def _scatter(self, node: Node) -> View:
         table, updates, *indices = node.operands
         view = self.views[id(table)] if id(table) in self.overwritten else self.copy(table, row_major=True)
-        accumulate = node.params["accumulate"]
+        accumulate = "add" * node.params["accumulate"] if node.primitive is scatter else node.params["combine"]
         stores: list[Store] = []
 
         def write(body: Body) -> list[int]:

@@ -10,7 +10,7 @@ from ..dtypes import FLOATS, HALVES
 from ..graph.graph import in_order
 from ..primitives import elementwise as op, layout, reductions
 from ..primitives.contraction import contract, label_sizes, split_spec
-from ..primitives.indexing import gather, scatter
+from ..primitives.indexing import gather, scatter, scatter_extreme
 from ..primitives.observers import following
 from ..primitives.primitive import Kind
 from ..primitives.quiet import QUIET
@@ -100,7 +100,7 @@ class _Builder:
             return self.filled(primitive is reductions.reduce_product, dtype, shape)
         if primitive.kind is Kind.REDUCTION and operands[0].size == math.prod(shape):
             return self.apply(layout.reshaped, operands[0], shape=shape)
-        if primitive is scatter and not (operands[0].size and operands[1].size):
+        if primitive in (scatter, scatter_extreme) and not (operands[0].size and operands[1].size):
             return operands[0]
         if primitive is gather or primitive is scatter:
             first = 1 if primitive is gather else 2

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..shapes.varying import VaryingRange, extents, interval, length, typical
-from .elementwise import BOOL, joint_shape, scalar, select
-from .indexing import gather, scatter
+from .elementwise import BOOL, Binary, joint_shape, scalar, select
+from .indexing import gather, scatter, scatter_extreme
 from .layout import Region, assemble, broadcast, embed, full, iota, reshape, sliced, whole
 from .values import LARGE, Sizes, Value
 
@@ -49,9 +49,24 @@ def write(x: Value, spans: Sequence[range | Run | Value], arrays_first: bool, ne
             around = tuple(_around(region, x.shape))
             pieces = [sliced(x, region) + new if accumulate else new, *(sliced(x, part) for part in around)]
             return assemble(*pieces, regions=(region, *around), shape=x.shape, overlap=False)
+    return scatter(x, *_updates(x, spans, arrays_first, new), accumulate=accumulate)
+
+
+def write_extreme(
+    x: Value, spans: Sequence[range | Run | Value], arrays_first: bool, new: Value, extreme: Binary
+) -> Value:
+    """As `write`, with the `maximum` or `minimum` of each element and all that is written to it."""
+    if all(type(span) in RANGES for span in spans):
+        old = read(x, spans)
+        return write(x, spans, False, extreme(old, reshape(new, old.shape)), accumulate=False)
+    return scatter_extreme(x, *_updates(x, spans, arrays_first, new), combine=extreme.name)
+
+
+def _updates(x: Value, spans: Sequence[range | Run | Value], arrays_first: bool, new: Value) -> list[Value]:
+    """The operands of a scatter after its first."""
     depth = _depth([type(span) not in RANGES or span != interval(0, size) for span, size in zip(spans, x.shape)])
     indices = _grid(spans[:depth], arrays_first)
-    return scatter(x, reshape(new, (*joint_shape(*indices), *x.shape[depth:])), *indices, accumulate=accumulate)
+    return [reshape(new, (*joint_shape(*indices), *x.shape[depth:])), *indices]
 
 
 def _around(region: Region, shape: Sizes) -> Iterator[Region]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dtypes import FLOATS
 from ..shapes.varying import larger
 from .elementwise import cast, joint_shape
 from .primitive import Inferred, Kind, primitive
@@ -65,6 +66,20 @@ def _scatter(x: Array, updates: Array, *indices: Array, accumulate: bool) -> Arr
     return result
 
 
+def _scatter_extreme(x: Array, updates: Array, *indices: Array, combine: str) -> Array:
+    result = np.array(x, order="C")
+    getattr(np, combine).at(result, indices, updates)
+    if x.dtype in FLOATS and not result.all():  # -0 is below +0, which NumPy does not promise
+        is_negative = np.signbit(x)
+        (np.logical_and if combine == "maximum" else np.logical_or).at(is_negative, indices, np.signbit(updates))
+        return np.where(is_negative, -abs(result), abs(result))
+    return result
+
+
+def _scatter_work(x: Array, updates: Array, *indices: Array, **_: object) -> int:
+    return larger(x.size, updates.size)
+
+
 @primitive("check_index", Kind.STRUCTURED, _check_index, lambda index, size, wrap: index.size)
 def check_index(index: Value, /, size: int, wrap: bool) -> Inferred:
     """Integers as i64 positions in an axis of `size`, or an IndexError; with `wrap`, -1 is the last position.
@@ -80,7 +95,13 @@ def gather(x: Value, /, *indices: Value) -> Inferred:
     return _gathered_shape(x, *indices), x.dtype
 
 
-@primitive("scatter", Kind.STRUCTURED, _scatter, lambda x, new, *_, accumulate: larger(x.size, new.size), grows=True)
+@primitive("scatter", Kind.STRUCTURED, _scatter, _scatter_work, grows=True)
 def scatter(x: Value, updates: Value, /, *indices: Value, accumulate: bool) -> Inferred:
     """A copy of `x` with `updates`, of gather's shape, added or written there. Of repeated writes the last stays."""
+    return x.shape, x.dtype
+
+
+@primitive("scatter_extreme", Kind.STRUCTURED, _scatter_extreme, _scatter_work, grows=True)
+def scatter_extreme(x: Value, updates: Value, /, *indices: Value, combine: str) -> Inferred:
+    """As `scatter`, with the "maximum" or "minimum" of each element and all its updates."""
     return x.shape, x.dtype

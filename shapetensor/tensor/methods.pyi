@@ -2827,6 +2827,138 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     @overload
     def cumprod(self: TensorMethods[Number, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeNumber, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeNumber, D, T1]: """The running product along an axis, or of the flattened tensor. Its gradient is right at zeros too."""
     @overload
+    def cummax(self: TensorMethods[Real, UnknownShape, SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[*Bs, A0], SomeReal, D, T1], axis: None = ...) -> Tensor[tuple[Any], SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[()], SomeReal, D, T1], axis: None = ...) -> Tensor[tuple[Any], SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, S, SomeReal, D, T1], axis: None = ...) -> Tensor[Any, SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, S, SomeReal, D, T1], axis: Literal[-1, 0]) -> Tensor[S, SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[Any], SomeReal, D, T1], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2]) -> NoSuchAxis: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[Any, Any], SomeReal, D, T1], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3]) -> NoSuchAxis: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[Any, Any, Any], SomeReal, D, T1], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4]) -> NoSuchAxis: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[Any, Any, Any, Any], SomeReal, D, T1], axis: Literal[4, 5, 6, -7, -6, -5]) -> NoSuchAxis: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, S, SomeReal, D, T1], axis: int) -> Tensor[S, SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[*tuple[Any, ...], Unknown], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[*tuple[Any, ...], Unknown, Any], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[*Bs, A0], SomeReal, D, T1], axis: type[A0]) -> Tensor[tuple[*Bs, A0], SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[A0, *Bs], SomeReal, D, T1], axis: type[A0]) -> Tensor[tuple[A0, *Bs], SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[*Bs, A0, A1], SomeReal, D, T1], axis: type[A0] | type[A1]) -> Tensor[tuple[*Bs, A0, A1], SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[A0], SomeReal, D, T1], axis: type[A0]) -> Tensor[tuple[A0], SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[A0, A1], SomeReal, D, T1], axis: type[A0] | type[A1]) -> Tensor[tuple[A0, A1], SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[A0, A1, A2], SomeReal, D, T1], axis: type[A0] | type[A1] | type[A2]) -> Tensor[tuple[A0, A1, A2], SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[A0, A1, A2, A3], SomeReal, D, T1], axis: type[A0] | type[A1] | type[A2] | type[A3]) -> Tensor[tuple[A0, A1, A2, A3], SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummax(self: TensorMethods[Real, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """The largest element so far along an axis, or of the flattened tensor. Of equal ones the latest gets the gradient."""
+    @overload
+    def cummin(self: TensorMethods[Real, UnknownShape, SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[*Bs, A0], SomeReal, D, T1], axis: None = ...) -> Tensor[tuple[Any], SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[()], SomeReal, D, T1], axis: None = ...) -> Tensor[tuple[Any], SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, S, SomeReal, D, T1], axis: None = ...) -> Tensor[Any, SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, S, SomeReal, D, T1], axis: Literal[-1, 0]) -> Tensor[S, SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[Any], SomeReal, D, T1], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2]) -> NoSuchAxis: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[Any, Any], SomeReal, D, T1], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3]) -> NoSuchAxis: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[Any, Any, Any], SomeReal, D, T1], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4]) -> NoSuchAxis: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[Any, Any, Any, Any], SomeReal, D, T1], axis: Literal[4, 5, 6, -7, -6, -5]) -> NoSuchAxis: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, S, SomeReal, D, T1], axis: int) -> Tensor[S, SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[*tuple[Any, ...], Unknown], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[*tuple[Any, ...], Unknown, Any], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[*Bs, A0], SomeReal, D, T1], axis: type[A0]) -> Tensor[tuple[*Bs, A0], SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[A0, *Bs], SomeReal, D, T1], axis: type[A0]) -> Tensor[tuple[A0, *Bs], SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[*Bs, A0, A1], SomeReal, D, T1], axis: type[A0] | type[A1]) -> Tensor[tuple[*Bs, A0, A1], SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[A0], SomeReal, D, T1], axis: type[A0]) -> Tensor[tuple[A0], SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[A0, A1], SomeReal, D, T1], axis: type[A0] | type[A1]) -> Tensor[tuple[A0, A1], SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[A0, A1, A2], SomeReal, D, T1], axis: type[A0] | type[A1] | type[A2]) -> Tensor[tuple[A0, A1, A2], SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[A0, A1, A2, A3], SomeReal, D, T1], axis: type[A0] | type[A1] | type[A2] | type[A3]) -> Tensor[tuple[A0, A1, A2, A3], SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def cummin(self: TensorMethods[Real, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeReal, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeReal, D, T1]: """As `cummax`, with the smallest."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, UnknownShape, SomeFloat, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, T1], axis: None = ...) -> Tensor[tuple[Any], SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[()], SomeFloat, D, T1], axis: None = ...) -> Tensor[tuple[Any], SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, S, SomeFloat, D, T1], axis: None = ...) -> Tensor[Any, SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, S, SomeFloat, D, T1], axis: Literal[-1, 0]) -> Tensor[S, SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[Any], SomeFloat, D, T1], axis: Literal[1, 2, 3, 4, 5, 6, -7, -6, -5, -4, -3, -2]) -> NoSuchAxis: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[Any, Any], SomeFloat, D, T1], axis: Literal[2, 3, 4, 5, 6, -7, -6, -5, -4, -3]) -> NoSuchAxis: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[Any, Any, Any], SomeFloat, D, T1], axis: Literal[3, 4, 5, 6, -7, -6, -5, -4]) -> NoSuchAxis: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[Any, Any, Any, Any], SomeFloat, D, T1], axis: Literal[4, 5, 6, -7, -6, -5]) -> NoSuchAxis: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, S, SomeFloat, D, T1], axis: int) -> Tensor[S, SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown], SomeFloat, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any], SomeFloat, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[*tuple[Any, ...], Unknown, Any, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[*Bs, A0], SomeFloat, D, T1], axis: type[A0]) -> Tensor[tuple[*Bs, A0], SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[A0, *Bs], SomeFloat, D, T1], axis: type[A0]) -> Tensor[tuple[A0, *Bs], SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[*Bs, A0, A1], SomeFloat, D, T1], axis: type[A0] | type[A1]) -> Tensor[tuple[*Bs, A0, A1], SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[A0], SomeFloat, D, T1], axis: type[A0]) -> Tensor[tuple[A0], SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[A0, A1], SomeFloat, D, T1], axis: type[A0] | type[A1]) -> Tensor[tuple[A0, A1], SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[A0, A1, A2], SomeFloat, D, T1], axis: type[A0] | type[A1] | type[A2]) -> Tensor[tuple[A0, A1, A2], SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[A0, A1, A2, A3], SomeFloat, D, T1], axis: type[A0] | type[A1] | type[A2] | type[A3]) -> Tensor[tuple[A0, A1, A2, A3], SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
+    def logcumsumexp(self: TensorMethods[Float, tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, D, T1], axis: int | type[Dim] | None = ...) -> Tensor[Any, SomeFloat, D, T1]: """log(cumsum(exp(x))) without overflow or underflow, along an axis or of the flattened tensor."""
+    @overload
     def sort(self: TensorMethods[Ordered, S, SomeOrdered, D, T1], axis: Literal[-1, 0] = ..., *, descending: bool = ...) -> Tensor[S, SomeOrdered, D, T1]: """The elements in order along an axis, with NaN as the largest."""
     @overload
     def sort(self: TensorMethods[Ordered, UnknownShape, SomeOrdered, D, T1], axis: int | type[Dim] = ..., *, descending: bool = ...) -> Tensor[Any, SomeOrdered, D, T1]: """The elements in order along an axis, with NaN as the largest."""

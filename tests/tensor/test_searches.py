@@ -106,3 +106,44 @@ def test_jit_asks_for_the_size(name):
 def test_bad_input(call, error, words, run):
     with pytest.raises(error, match=words):
         run(call, dev.arange(4))
+
+
+def test_running_extremes_and_log_sums_at_the_edges(per_row):
+    found, slopes = per_row(lambda x: x.cummax(1), [1.0, 3, 3, 2, np.nan, 9])
+    assert_array_equal([found, slopes], [[1, 3, 3, 3, np.nan, np.nan], [1, 1, 2, 0, 2, 0]])
+    found, slopes = per_row(lambda x: x.logcumsumexp(1), [-np.inf, -np.inf, 0, -30, 1e30, np.inf, 0])
+    assert_allclose(
+        [found, slopes],
+        [[-np.inf, -np.inf, 0, np.exp(-30), 1e30, np.inf, np.inf], [0, 0, 2, np.exp(-30), 1, 2, 0]],
+        1e-6,
+    )
+
+
+@pytest.mark.parametrize("dtype", [st.bf16, st.f32, st.u8], ids=str)
+@pytest.mark.parametrize("shape", [(7,), (9, 5), (40_000,), (3000, 40)])
+def test_scattered_and_running_extremes(shape, dtype, run):
+    generator = np.random.default_rng(0)
+    old, new = (
+        generator.integers(0, 200, (size, *shape[1:])).astype(dtype.numpy) for size in (shape[0] // 3, shape[0])
+    )
+    places = generator.integers(-len(old), len(old), len(new))
+
+    def each(x, i, v):
+        return x.at[i].max(v), x.at[i].min(v), v.cummax(0), v.cummin(-1), x.at[i[:0]].max(v[:0])
+
+    highest, lowest = old.copy(), old.copy()
+    np.maximum.at(highest, places, new)
+    np.minimum.at(lowest, places, new)
+    wanted = highest, lowest, np.maximum.accumulate(new), np.minimum.accumulate(new, -1), old
+    for found, expected in zip(run(each, *map(dev.tensor, (old, places, new))), wanted, strict=True):
+        assert_array_equal(found.numpy(), expected)
+
+
+def test_ties_share_the_gradient_of_a_scattered_maximum(per_row):
+    def segments(x):
+        return x[:, :4].at[:, [0, 0, 0, 1, 2, 3]].max(x[:, 4:])
+
+    found, slopes = per_row(segments, [5.0, 0, -np.inf, -0.0, 5, 1, 5, np.nan, 2, 0.0])
+    assert_array_equal(found, [5, np.nan, 2, 0])
+    assert not np.signbit(found[3])
+    assert_allclose(slopes, [1 / 3, 0, 0, 0.5, 1 / 3, 0, 1 / 3, 1, 1, 0.5], 1e-6)

@@ -5,8 +5,8 @@ from math import prod
 
 from ...primitives import layout
 from ...primitives.contraction import contract, split_spec
-from ...primitives.elementwise import conj, joint_shape, where, widen
-from ...primitives.indexing import INDEX, gather, scatter
+from ...primitives.elementwise import cast, conj, joint_shape, where, widen
+from ...primitives.indexing import INDEX, gather, scatter, scatter_extreme
 from ...primitives.layout import Region, assemble, full, iota, narrow, permute, reshape, sliced, whole
 from ...primitives.values import Sizes, Value, detached
 from ...shapes.varying import interval
@@ -54,6 +54,17 @@ def _scatter(
         to_updates = where(mask, to_updates, 0)
     cleared = scatter(g, full(updates.shape, 0, g.dtype), *indices, accumulate=False) if wanted[0] else None
     return [cleared, to_updates]
+
+
+@joint_derivative(scatter_extreme)
+def _scatter_extreme(
+    wanted: list[bool], g: Value, out: Value, x: Value, updates: Value, *tracked: Value, combine: str
+) -> Shares:
+    """The old element and the updates that tie for the extreme share its cotangent evenly."""
+    indices, g = tuple(map(detached, tracked)), widen(g)
+    stayed, won = (x == out) | (x != x), (updates == gather(detached(out), *indices)) | (updates != updates)
+    share = g / scatter(cast(stayed, g.dtype), cast(won, g.dtype), *indices, accumulate=True)
+    return [where(stayed, share, 0), where(won, gather(share, *indices), 0)]
 
 
 @lru_cache(maxsize=1024)

@@ -86,7 +86,7 @@ class Scope:
         for store, value in [(store, self.value(store.value)) for store in stores]:
             dtype = self.kernel.code[store.value].dtype
             if store.accumulate:
-                value = apply("add", dtype, [self._load(store.access, dtype), value])
+                value = apply(store.accumulate, dtype, [self._load(store.access, dtype), value])
             pointer, lanes, stride = self.address(store.access, dtype)
             if store.streamed and stride == 1 and lanes.width > 1 and lanes.used is None:
                 memory.stream(pointer, value.spread(lanes.width))

@@ -75,7 +75,7 @@ def _distinct(name: str, x: AnyTensor, size: Size | None) -> tuple[AnyTensor, Va
         return result(ranked, rules.found(name, size or 0), x), full((0,), 0, INDEX)
     earlier, later = (narrow(detached(ranked), 0, interval(start, x.size - 1 + start)) for start in (0, 1))
     is_first = concatenate([full((1,), True, op.BOOL), (later != earlier) & (earlier == earlier)], 0)
-    count = op.constant(0, INDEX) + x.size
+    count = number(name, x.size, INDEX)
     (starts,), dims = _true_places(name, is_first, x, size, count)
     return result(gather(ranked, op.minimum(starts, count - 1)), dims, x), starts
 
@@ -96,7 +96,7 @@ def unique(x: AnyTensor, *, size: Size | None = None) -> AnyTensor:
 def unique_counts(x: AnyTensor, *, size: Size | None = None) -> tuple[AnyTensor, Indices]:
     """`unique`, and how often each occurs. What only fills the `size` has a count of 0."""
     values, starts = _distinct("unique_counts", x, size)
-    bounds = concatenate([starts, full((1,), 0, INDEX) + x.size], 0)
+    bounds = concatenate([starts, broadcast(number("unique_counts", x.size, INDEX), (1,))], 0)
     return values, result(narrow(bounds, 0, interval(1, bounds.size)) - starts, values.shape, x)
 
 

@@ -10,12 +10,11 @@ from ....autodiff.tape import derivative
 from ....dtypes import INTEGERS, Dtype, DtypeError, Number, Real, wrong_family
 from ....primitives import addresses
 from ....primitives.elementwise import add, cast, maximum, minimum, select, widen
-from ....primitives.indexing import gather, scatter
-from ....primitives.layout import Region, broadcast, iota, reshape, sliced, whole
+from ....primitives.indexing import gather
+from ....primitives.layout import Region, broadcast, reshape, sliced, whole
 from ....primitives.primitive import composite
 from ....primitives.quiet import quiet
-from ....primitives.sorts import first_places
-from ....primitives.values import Sizes, Value, detached
+from ....primitives.values import Sizes, Value
 from ....shapes.rules import indexing as rules
 from ....shapes.sizes import within_limits
 from ....shapes.varying import extents
@@ -118,26 +117,12 @@ def _write(x: AnyTensor, items: list[Any], name: str, value: AnyTensor | complex
     key = resolve(x.shape, items)
     rules.require_fill(key.dims, shape_of(value))
     if name in ("max", "min"):
-        places = addresses.read(reshape(iota(old.size), old.shape), key.spans, key.arrays_first)
-        winners = _with_extremes(
-            old, reshape(places, (places.size,)), broadcast(new, sizes_of(key.dims)), name == "min"
-        )
-        return result(_COMBINED[name](old, winners), x.shape, x)
+        new = broadcast(new, sizes_of(key.dims))
+        return result(addresses.write_extreme(old, key.spans, key.arrays_first, new, _COMBINED[name]), x.shape, x)
     dtype, adding = old.dtype, name == "add"
     old, new = (widen(old), widen(new)) if adding else (old, new)
     written = addresses.write(old, key.spans, key.arrays_first, broadcast(new, sizes_of(key.dims)), adding)
     return result(cast(written, dtype), x.shape, x)
-
-
-def _with_extremes(old: Value, places: Value, new: Value, smallest: bool) -> Value:
-    """Of the writes to one flat position the last stays, so they go in the order that ends with the extreme, or NaN."""
-    new = reshape(new, places.shape)
-    keys = detached(new)
-    if smallest:
-        keys = ~keys if keys.dtype in INTEGERS else -keys
-    order = first_places(keys, count=new.size, descending=False)
-    written = scatter(reshape(old, (old.size,)), gather(new, order), gather(places, order), accumulate=False)
-    return reshape(written, old.shape)
 
 
 _scripted_read, _scripted_write, _quiet_write = scripted(_read), scripted(_write), quiet(_write)

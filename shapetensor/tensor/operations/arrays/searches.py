@@ -16,7 +16,7 @@ from ....shapes.dims import Axes
 from ....shapes.rules import searches as rules
 from ....shapes.rules.reductions import reduce_nonempty
 from ...declaration import Data, operation
-from ...operands import kept, operands, shape_of, sizes_of, tensor_shape, values_of
+from ...operands import kept, number, operands, shape_of, sizes_of, tensor_shape, values_of
 from ...tensor import AnyTensor, Tensor, result
 
 # Where each method of `quantile` moves a place that lies between two ranks.
@@ -39,7 +39,7 @@ def count_before(rows: Value, wanted: Value, with_equal: bool) -> Value:
 
     first, length = full(wanted.shape, 0, INDEX), rows.shape[-1]
     while length > 1:
-        middle = first + length // 2
+        middle = op.add(first, length // 2)
         first, length = op.select(is_before(middle), middle, first), length - length // 2
     return first + op.cast(is_before(first), INDEX) if length > 0 else first
 
@@ -91,15 +91,15 @@ def interp(
     )
     lead, values = operands("interp", x, xp, fp, *(end for end in (left, right) if end is not None))
     at, knots, heights, *ends = map(op.widen, values)
-    last, zero = knots.shape[0] - 1, op.constant(0, INDEX)
+    zero, last = (number("interp", place, INDEX) for place in (0, knots.shape[0] - 1))
     passed = count_before(detached(knots), detached(at), with_equal=True)
-    low = op.maximum(op.minimum(passed, zero + last) - 1, zero)
-    high = op.minimum(low + 1, zero + last)
+    low = op.maximum(op.minimum(passed, last) - 1, zero)
+    high = op.minimum(low + 1, last)
     start, stop = gather(knots, low), gather(knots, high)
     share = op.where((start == stop) & (at == stop), 1, (at - start) / (stop - start))
     found = _between(gather(heights, low), gather(heights, high), share)
     found = op.where(at < start, gather(heights, zero) if left is None else ends[0], found)
-    found = op.where(at > stop, gather(heights, zero + last) if right is None else ends[-1], found)
+    found = op.where(at > stop, gather(heights, last) if right is None else ends[-1], found)
     return result(broadcast(op.cast(found, values[0].dtype), sizes_of(dims)), dims, lead)
 
 
@@ -107,7 +107,7 @@ def _quantiles(x: Value, shares: Value, axes: Sizes, method: str) -> Value:
     """With the axes of the shares in front, and without those that are ranked."""
     others, count = reduced_shape(x.shape, axes, False), term_count(x.shape, axes)
     rows = reshape(permute(x, [*(axis for axis in range(x.ndim) if axis not in axes), *axes]), (*others, count))
-    ranked, last = move_axis(in_sorted_order(rows, descending=False), -1, 0), op.constant(0, INDEX) + (count - 1)
+    ranked, last = move_axis(in_sorted_order(rows, descending=False), -1, 0), number("quantile", count - 1, INDEX)
     place = _METHODS[method](shares * op.cast(last, shares.dtype))
     low = op.maximum(op.minimum(op.cast(place, INDEX), last - 1), op.constant(0, INDEX))
     share = reshape(place - op.cast(low, place.dtype), (*shares.shape, *(1,) * len(others)))
