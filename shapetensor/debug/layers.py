@@ -15,7 +15,7 @@ from ..dtypes import INEXACT
 from ..graph.tracer import JitError, trace_in_progress
 from ..nn.arguments import count_of
 from ..nn.module import Module
-from ..primitives.observers import Observer, Proceed
+from ..primitives.observers import Observer, Proceed, own_observers
 from ..primitives.values import LIVE, TAPED, Tracked, Value, detached, flags_of, is_symbolic, marks_of
 from ..tensor.containers import Part, flatten, outside_holders, unflatten, walk
 from ..tensor.marks import TAKEN
@@ -74,6 +74,7 @@ class _Watch(Observer):
     """It knows a module by its `vars`, which a jitted one shares with its original."""
 
     as_written = True
+    in_forward_mode = False  # which walks back with cotangents that are no gradients
 
     def __init__(self, model: object, patterns: tuple[str, ...], keep: int | None) -> None:
         self.seen, self._keep, self._trace = Seen(), keep, trace_in_progress()
@@ -106,6 +107,13 @@ class _Watch(Observer):
             self._paths = paths
         return returned if path is None else self._note(path, returned)
 
+    def transform(self, proceed: Proceed, name: str) -> Any:
+        outer, self.in_forward_mode = self.in_forward_mode, self.in_forward_mode or name == "jvp"
+        try:
+            return proceed()
+        finally:
+            self.in_forward_mode = outer
+
     def _in_copy(self, module: Module) -> dict[int, str]:
         """The chosen layers in a module, if it is a copy of one of the model's."""
         alike = {path: one for path, one in self._modules.items() if type(one) is type(module)}
@@ -130,25 +138,27 @@ class _Watch(Observer):
 
     def _tapped(self, call: _Call, part: Part) -> AnyTensor:
         """The same tensor, behind an entry of the tape that keeps its cotangent."""
-        x = part.item
+        x: AnyTensor = part.item
         pullback = partial(_keep_cotangent, ref(call), part, self._trace)
         entry = Tracked(detached(x._value), flags_of(x._value) | LIVE, marks_of(x._value), pullback, (x._value,))
-        return Tensor(entry, x.shape, x.device)
-
-
-def _has_gradient(item: object) -> bool:
-    is_plain = isinstance(item, Tensor) and not isinstance(item, Cell)
-    return is_plain and bool(flags_of(item._value) & TAPED) and item._value.dtype in INEXACT  # type: ignore[attr-defined]
+        return type(x)(entry, x.shape, x.device)
 
 
 def _keep_cotangent(kept: Any, part: Part, trace: object, entry: Tracked, cotangent: Value, walk: Any) -> None:
     """It refers to the call weakly: a cycle would keep each step's tape until the next collection."""
     x, value = part.item, detached(cotangent)
-    if (call := kept()) is not None and trace_in_progress() is trace and (trace is not None or not is_symbolic(value)):
+    is_here = trace_in_progress() is trace and (trace is not None or not is_symbolic(value))
+    is_real = not any(isinstance(one, _Watch) and one.in_forward_mode for one in own_observers())
+    if (call := kept()) is not None and is_here and is_real:
         marks = lasting(behind([entry])) | TAKEN
         call.found[part] = Tensor(Tracked(settle(x.device.place(value)), 0, marks), x.shape, x.device)
     if walk.wants(operand := entry.operands[0]):
         walk.send(operand, cotangent, True)
+
+
+def _has_gradient(item: object) -> bool:
+    is_plain = isinstance(item, Tensor) and not isinstance(item, Cell)
+    return is_plain and bool(flags_of(item._value) & TAPED) and item._value.dtype in INEXACT  # type: ignore[attr-defined]
 
 
 @contextmanager

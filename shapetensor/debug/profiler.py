@@ -146,9 +146,11 @@ class _Profiler(Timeline):
 
         def timed_run(*arrays: Any) -> Sequence[Any]:
             self._aside(stopwatch.reset)
+            first, found = len(self.stretches), list[Stretch]()
             results = run(*arrays)
             self.stop()
-            whole, found = self.stretches.pop(), list[Stretch]()
+            whole = Stretch(self.current, sum(one.seconds for one in self.stretches[first:]))  # with any callback's
+            del self.stretches[first:]
             for step, seconds in stopwatch.laps():
                 own = shares.get(step) or {whole.origin: 1.0}
                 found += (Stretch(one, seconds * part, 0, sizes.get(step, 0) * part) for one, part in own.items())

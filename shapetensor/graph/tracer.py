@@ -247,6 +247,7 @@ class _Context(threading.local):
     deferring = False  # operations leave large results uncomputed, to be fused with what follows
     precision: NumpyDtype | None = None  # to which products of `f32` round their operands
     capture: Tracer | None = None
+    lookups: list[Any] | None = None  # while `jit` traces, where indices have been checked
     cutting = False  # in the forward part of a recorded `custom_vjp`, where `detach()` leaves a mark
     readings: list[None] | None = None  # in either part of one, an item each time that Python reads a tensor's floats
     marks: set[object] | None = None  # in the pullback of a call that holds one, those of the walk that came to it

@@ -17,6 +17,7 @@ from ..primitives.layout import size_of
 from ..primitives.values import TAPED, NumpyDtype, Tracked, Value, double
 from ..shapes.sizes import Dims, sizes_of as sizes_of
 from ..shapes.varying import Varying, number_in
+from .lookups import note_lookup
 from .state import Param
 from .tensor import AnyTensor, Scalar, Tensor
 
@@ -154,4 +155,6 @@ def positions_in(operation: str, index: Value, size: int, *, wrap: bool = True) 
     """An integer value as positions that `gather` and `scatter` can trust; out of range is an IndexError."""
     if index.dtype not in INTEGERS:
         raise DtypeError(dtypes.not_indices(operation, dtypes.from_numpy(index.dtype)))
+    if CONTEXT.capture is not None:
+        note_lookup(size)
     return kept(check_index(index, size=+size, wrap=wrap))

@@ -41,7 +41,7 @@ class Origin(NamedTuple):
 
 def is_ours(frame: FrameType) -> bool:
     """Whether a frame runs the library's code."""
-    return str(frame.f_globals.get("__name__")).startswith("shapetensor.")
+    return str(frame.f_globals.get("__name__")).startswith("shapetensor.") or frame.f_code.co_filename == "<jit>"
 
 
 def users_line() -> tuple[str, int]:

@@ -1,6 +1,7 @@
 """`jvp`: the derivative of a function along a direction."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..autodiff.jvp import duals_of, transposable
 from ..devices.evaluation import settle
 from ..primitives import elementwise as op
 from ..primitives.indexing import refusal
+from ..primitives.observers import as_transform
 from ..primitives.quiet import QUIET
 from ..primitives.reductions import reduce_max
 from ..primitives.values import Value, detached, hold
@@ -33,12 +35,14 @@ class Pushforward:
         duals, is_opaque = duals_of(outputs), recording.is_opaque(outputs)
         self._ends = {dual.order: position for position, dual in duals.items()}
         seeds = [(outputs[position], dual) for position, dual in duals.items()]
-        self._gradients = recording.walk_to(
-            recording.sources, seeds, True, None if is_opaque else transposable
-        ).gradients
+
+        def gradients(seeds: Sequence[tuple[Value, Value]], record: bool, instead: Any = None) -> dict[Any, Value]:
+            return as_transform("jvp", partial(recording.walk_to, recording.sources, seeds, record, instead)).gradients
+
+        self._gradients = gradients(seeds, True, None if is_opaque else transposable)
         if is_opaque:
             scaled = [(output, detached(dual) * -0.25) for output, dual in seeds]
-            for source, gradient in recording.walk_to(recording.sources, scaled, record=False).gradients.items():
+            for source, gradient in gradients(scaled, record=False).items():
                 kept(settle(_NOT_LINEAR(_differ(op.widen(gradient) * -4, op.widen(self._gradients[source])))))
 
     def __call__(self, tangents: Mapping[int, Value]) -> list[Value]:

@@ -80,6 +80,13 @@ def test_frozen_layers_tuples_and_the_layers_of_our_own():
         assert sequence.shape == (2, 3, 4) and state == (None, None)
 
 
+def test_forward_mode_has_results_and_no_gradients():
+    network, x = Network(), draw(4)
+    with st.debug.watch(network, "head") as seen:
+        y, _ = st.jvp(network, (x,), (x,))
+    assert seen.results["head"].tolist() == y.tolist() and not seen.gradients
+
+
 def test_refusals():
     network = Network()
     with pytest.raises(ValueError, match=r"no layer has the path 'block.1.up': the nearest are 'blocks.1.up'"):

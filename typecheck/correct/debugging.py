@@ -1,6 +1,6 @@
 """Looking inside a model keeps its types."""
 
-from typing import Any, assert_type
+from typing import assert_type
 
 import shapetensor as st
 from shapetensor import Dim, L, Tensor, nn, optim
@@ -29,7 +29,7 @@ with st.debug.nans(), st.debug.eager(), st.debug.full_tracebacks(), st.debug.wat
     loss = step(x, 1.0)
 assert_type(loss, Tensor[tuple[()]])
 assert_type(seen, st.debug.Seen)
-assert_type(seen.gradients, dict[str, Any])
+assert seen.gradients["0"].shape == (3, 8)
 assert_type(st.profile(step, x, scale=1.0).rows[0].seconds, float)
 assert_type(st.profile(model, x).table(depth=1), str)
 assert_type(nn.summary(model, x).parameters, int)

@@ -14,6 +14,7 @@ from ...devices.interrupts import ReentrantLock
 from ...graph.tracer import CONTEXT
 from ...primitives.observers import OBSERVERS, observed, runs_as_written
 from ...tensor.containers import Holder
+from ...tensor.lookups import Lookups
 from ...tensor.tensor import JitError
 from ...tensor.tracebacks import shorten
 from .arguments import ANOTHER_MODULE, OutsideTape
@@ -42,11 +43,12 @@ class JitWarning(UserWarning):
 class Cache(Compiled):
     """A function's traces, the most recently used first. The list is replaced, never changed, so needs no lock."""
 
-    __slots__ = ("__weakref__", "causes", "freed", "function", "name", "recent", "spent", "traces")
+    __slots__ = ("__weakref__", "causes", "freed", "function", "lookups", "name", "recent", "spent", "traces")
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, getattr(function, "__qualname__", type(function).__name__)
         self.causes = Counter[str]()
+        self.lookups = Lookups()
         self.freed = False  # whether a trace has gone with an argument since the last was made
         self.spent = 0  # calls in a row that no trace could serve again
         self.keep([])
@@ -95,7 +97,7 @@ class Cache(Compiled):
                 alive.freed = True
                 alive.keep([other for other in alive.traces if other.key is not key])
 
-        fresh = trace(self.function, arguments, options, forget)
+        fresh = self.lookups.during(partial(trace, self.function, arguments, options, forget))
         fresh.key = key
         if not fresh.spent:
             self.keep([fresh, *self.traces])
@@ -143,6 +145,7 @@ def jit(function: F) -> F:
             result = cache.recent(arguments, options)
             return cache.call(arguments, options) if type(result) is Miss else result
         except Exception as error:
+            cache.lookups.explain(error)
             shorten(error)
             raise
 
