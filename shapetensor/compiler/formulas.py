@@ -83,6 +83,8 @@ class Body:
         if primitive is layout.counting:
             position = self.add("position", INDEX, (), self.access(None, index[0]))
             return position if node.dtype == INDEX else self.add("convert", node.dtype, (position,))
+        if primitive is layout.size_of:
+            return self.add("size", node.dtype, (), (node.params["size"],))
         if primitive is op.make_complex:
             chosen = operands[part or 0]
             return self.value(chosen, broadcast_index(index, chosen.shape))

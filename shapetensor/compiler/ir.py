@@ -69,7 +69,8 @@ class Instruction(NamedTuple):
     """One value. `arguments` are earlier instructions, by position.
 
     `operation` is an element-wise primitive's name (`detail` is True if its node has one element), or one of:
-    "multiply_add", "constant" (the number), "load" and "position" (an `Access`), "check" (an axis's size, and
+    "multiply_add", "constant" (the number), "size" (one that varies, in a tuple),
+    "load" and "position" (an `Access`), "check" (an axis's size, and
     whether negative indices wrap), and "reduce" (the reduction's name), which folds its argument over the reduced
     loops. The CPU's scans are named after their primitives.
     """
@@ -118,7 +119,8 @@ class Kernel:
 
     @property
     def has_varying_sizes(self) -> bool:
-        return varies(*self.extents) or any(
+        numbers = (one.detail[0] for one in self.code if one.operation in ("size", "check"))
+        return varies(*self.extents, *numbers) or any(
             varies(one.offset, *one.strides, one.buffer and one.buffer.size) for one in self.accesses()
         )
 

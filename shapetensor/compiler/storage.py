@@ -30,7 +30,7 @@ def is_inlinable(node: Node) -> bool:
     primitive = node.primitive
     if primitive is None or is_called(node):
         return False
-    return primitive.kind in (Kind.ELEMENTWISE, Kind.VIEW) or primitive in (gather, layout.counting)
+    return primitive.kind in (Kind.ELEMENTWISE, Kind.VIEW) or primitive in (gather, layout.counting, layout.size_of)
 
 
 def viewed(node: Node) -> Node:

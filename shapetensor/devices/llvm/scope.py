@@ -6,11 +6,14 @@ from collections.abc import Collection, Iterable
 from copy import copy
 from typing import Protocol
 
+import numpy as np
+
+from ...shapes.varying import of_sizes
 from ...compiler.ir import Access, Buffer, Kernel, Store, sources
 from ...compiler.rows import as_bits, variations
 from ...primitives.values import NumpyDtype
 from . import memory
-from .code import BOOL, I64, Code, Integer, Register, dot
+from .code import BOOL, F64, I64, Code, Integer, Register, dot
 from .conversions import convert, in_registers
 from .memory import SCALAR, Lanes
 from .operations import apply, fold_lanes
@@ -29,6 +32,12 @@ class Frame(Protocol):
 
     def report_index(self, index: Register, size: Integer) -> None:
         """Note that an index was out of range."""
+
+
+@of_sizes
+def _word_of(number: float, dtype: NumpyDtype) -> int:
+    """The 64 bits of a number as this dtype has it."""
+    return int(np.array(number, dtype).astype(I64 if dtype.kind in "biu" else F64).view(I64))
 
 
 class Scope:
@@ -136,6 +145,9 @@ class Scope:
         frame = self.frame
         if operation == "constant":
             return frame.code.constant(detail, in_registers(dtype))
+        if operation == "size":
+            word = frame.code.integer(frame.size(_word_of(detail[0], dtype)))
+            return convert(word if dtype.kind in "biu" else word.viewed_as(F64), dtype)
         if operation == "load":
             return self._load(detail, dtype, self.ahead.get(position))
         if operation == "position":
