@@ -32,10 +32,10 @@ def lower_contraction(memory: Memory, node: Node, lanes: int) -> tuple[View, Ker
     own = [[axis for axis, label in enumerate(result) if label not in other] for other in terms[::-1]]
 
     batch = [axis for axis in range(node.ndim) if axis not in own[0] + own[1]]
-    is_narrow = min(prod(domain[axis] for axis in axes) for axes in own) <= WIDEST_GROUP
     # If both operands have a batch's elements side by side, those can have the lanes.
-    for axis in batch if is_narrow and all(one.dtype == node.dtype for one in node.operands) else ():
-        if domain[axis] >= FEWEST_LANES and all(body.axis_strides(access)[axis] == 1 for access in accesses):
+    for axis in batch if all(one.dtype == node.dtype for one in node.operands) else ():
+        is_inner = all(body.axis_strides(access)[axis] == 1 for access in accesses) and domain[axis] >= FEWEST_LANES
+        if is_inner and smaller(*(prod(domain[one] for one in axes) for axes in own)) <= WIDEST_GROUP:
             return _in_lanes(body, node, axis)
 
     # What reads the result expects its last axis to be contiguous, unless it is a convolution's: there channels

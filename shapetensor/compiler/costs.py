@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from .ir import Instruction
 
-_FREE = ("constant", "reshape", "permute", "broadcast", "slice", "windows", "fresh", "iota", "position")
+_FREE = ("constant", "reshape", "permute", "broadcast", "slice", "windows", "fresh", "iota", "position", "size")
 _COSTS = {
     **dict.fromkeys(_FREE, 0),
     **dict.fromkeys(("real_part", "imaginary_part", "make_complex"), 0),

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from heapq import heappop, heappush
 
+from ..shapes.varying import assumed
 from .fusion import Group
 from .ir import Buffer, Kernel, Role, Step
 
@@ -114,9 +115,9 @@ class _Queue:
 
     def siblings(self, kernel: Kernel) -> list[int]:
         """Ready steps that read what this one reads or writes; for scalar work, any other scalar work."""
-        if kernel.size == 1:
+        if assumed(kernel.size, 0) == 1:
             return [number for large, number in self._heap[: 4 * _MOST_SIBLINGS] if not large]
-        buffers = [buffer for buffer in (*kernel.reads(), *kernel.writes()) if buffer.size > 1]
+        buffers = [buffer for buffer in (*kernel.reads(), *kernel.writes()) if assumed(buffer.size, 2) > 1]
         found = (number for buffer in buffers for number in self.readers[buffer][:_MOST_SIBLINGS])
         return [number for number in dict.fromkeys(found) if number in self.ready]
 
@@ -125,5 +126,5 @@ def _is_minor(step: Step) -> bool:
     """Whether a step works on scalars, or on a little state such as an optimizer's step counts."""
     if not isinstance(step, Kernel):
         return False
-    roles = {buffer.role for buffer in step.reads() if buffer.size > 1}
-    return step.size == 1 or (step.size <= _MINOR and Role.STATE in roles and roles <= {Role.STATE, Role.CONSTANT})
+    roles = {buffer.role for buffer in step.reads() if assumed(buffer.size, 2) > 1}
+    return assumed(step.size, 0) == 1 or (assumed(step.size, _MINOR + 1) <= _MINOR and Role.STATE in roles and roles <= {Role.STATE, Role.CONSTANT})

@@ -166,8 +166,10 @@ class _Builder:
         is_reused = all(any(sizes[label] > 1 for label in group) for group in groups)
         narrow = [self.narrowed(first), self.narrowed(second)]
         # A loop lays a shared matrix out once, and a tile of one row then keeps up with the cache.
-        is_laid_out = math.prod(map(sizes.__getitem__, inner)) >= _LONG_ROW and any(
-            id(viewed(operand)) in self.shared and len(own) == 1 and sizes[min(own)] >= _LONG_ROW
+        is_laid_out = not is_reused and any(
+            id(viewed(operand)) in self.shared
+            and len(own) == 1
+            and min(sizes[min(own)], math.prod(map(sizes.__getitem__, inner))) >= _LONG_ROW
             for operand, own in zip(narrow, groups)
         )
         if first.dtype in FLOATS and (is_reused or is_laid_out):

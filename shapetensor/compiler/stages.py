@@ -35,7 +35,7 @@ def in_stages(kernel: Kernel) -> list[Kernel]:
         # A weight's gradient sums over the batch, each part of which is already in one core's cache.
         down_the_batch = all(one.strides[reduced[0]] >= stride for one in kernel.loads() for stride in one.strides)
         read = sum(footprint(one, extents) for one in kernel.loads())
-        parts = _product_parts(results, terms, read, down_the_batch)
+        parts = _product_parts(results, terms, extents[kernel.kept_loops[-1]], read, down_the_batch)
     elif kernel.reduced[last] and len(reduced) > 1 and _has_short_runs(results, terms, extents[last]):
         return _two_stages(kernel, last, extents[last], inner=True)
     elif not kernel.reduced[last] and last - 1 in reduced and _has_short_rows(kernel.size, *extents[-2:]):
@@ -48,10 +48,12 @@ def in_stages(kernel: Kernel) -> list[Kernel]:
 
 
 @of_sizes
-def _product_parts(results: int, terms: int, read: int, down_the_batch: bool) -> int:
+def _product_parts(results: int, terms: int, columns: int, read: int, down_the_batch: bool) -> int:
     if down_the_batch and terms >= 256 and read >= max(4 * results, 2 * _WORTH_SHARING):
         return max(2, 1 << (min(read // (2 * results), terms // 64, _PARTS).bit_length() or 1) - 1)
-    is_deep = terms >= 1024 and results <= 4 * terms and results * terms >= 16 * _WORTH_SHARING
+    # A few rows of many columns are shared by columns.
+    has_few_results = results <= 4 * terms and (columns <= _ROW_BLOCK or results >= 4 * _SHORT * columns)
+    is_deep = terms >= 1024 and has_few_results and results * terms >= 16 * _WORTH_SHARING
     return _PARTS // 2 if is_deep else 1
 
 

@@ -71,10 +71,11 @@ class _Early:
     def keeps_less(self, node: Node, reads: set[int]) -> bool:
         """Whether the node waits to be used, and is smaller than the arrays that would be kept for it alone."""
         ready = self._ready[id(node)]
-        if node.size < LARGE or self._last_use.get(id(node), 0) <= ready:
+        if self._last_use.get(id(node), 0) <= ready:
             return False
         freed = [self._nodes[key] for key in reads if self._last_use[key] <= ready]
-        return sum(one.size * one.dtype.itemsize for one in freed if one.primitive) > node.size * node.dtype.itemsize
+        kept = sum(one.size * one.dtype.itemsize for one in freed if one.primitive)
+        return kept > node.size * node.dtype.itemsize and node.size >= LARGE
 
 
 def scatters_in_place(
@@ -122,7 +123,7 @@ def choose_stored(nodes: Sequence[Node], roots: Sequence[Node]) -> set[int]:
         for operand in {id(operand): operand for operand in node.operands}.values():
             formula = _Formula(0, 0, frozenset([id(operand)])) if id(operand) in stored else formulas[id(operand)]
             cost, depth = min(cost + formula.cost, 1 << 20), max(depth, formula.depth + 1)
-            if operand.size * 4 > node.size or node.primitive.kind is Kind.VIEW:
+            if node.primitive.kind is Kind.VIEW or not _is_spread(operand, node):
                 reads |= formula.reads
         formulas[key] = _Formula(cost, depth, frozenset(reads))
         # Repeating a formula pays only if it reads one array, and one that is kept in any case.
@@ -135,6 +136,13 @@ def choose_stored(nodes: Sequence[Node], roots: Sequence[Node]) -> set[int]:
         ):
             stored.add(key)
     return stored
+
+
+def _is_spread(operand: Node, node: Node) -> bool:
+    """Whether an operand is smaller than the node that reads it."""
+    if node.primitive is gather:
+        return operand is not node.operands[0]
+    return operand.size < node.size
 
 
 def _find_reuse(nodes: Sequence[Node], required: set[int]) -> tuple[set[int], set[int]]:
@@ -156,6 +164,6 @@ def _find_reuse(nodes: Sequence[Node], required: set[int]) -> tuple[set[int], se
                 theirs.add(hash((key, place)))  # each piece has a nest of its own
             elif len(theirs) < 2:
                 theirs |= mine
-            if (is_inlinable(node) and node.size > operand.size) or (is_view and key in repeated):
+            if (operand.primitive and is_inlinable(node) and node.size > operand.size) or (is_view and key in repeated):
                 repeated.add(id(operand))
     return shared, repeated

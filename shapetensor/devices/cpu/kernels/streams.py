@@ -1,7 +1,8 @@
 """Kernels that walk memory once: element-wise work, reductions, and passes over a row that mix the two."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial, reduce
 from itertools import product
 from math import prod
 from typing import TypeAlias
@@ -15,7 +16,7 @@ from ....primitives.reductions import SHORT_SUM
 from ....primitives.values import NumpyDtype
 from ....shapes.varying import assumed, divides, larger, smaller, typical, varies
 from ...llvm import memory
-from ...llvm.code import BOOL, F64, I64, Integer, Register, Variable, dot
+from ...llvm.code import BOOL, F32, F64, I64, Integer, Register, Variable, dot
 from ...llvm.conversions import convert, in_registers
 from ...llvm.loop_shapes import ceiling, power_of_two_from, unravel, vectors
 from ...llvm.operations import fold, fold_lanes, identity
@@ -33,7 +34,7 @@ _LARGEST_KEPT_ROW = 1 << 18
 _USUAL_TRIPS = 8  # of a loop whose extent varies
 
 _Loop: TypeAlias = tuple[int, tuple[Integer, Integer], int]  # its number, its start and stop, and its width
-_Total: TypeAlias = tuple[Variable, NumpyDtype, int]  # with its dtype and its lanes
+_Total: TypeAlias = tuple[Variable, NumpyDtype]
 
 
 def native_width(kernel: Kernel, frame: CpuFrame) -> int:
@@ -100,7 +101,7 @@ class _Writer:
         extent, wide = self.kernel.extents[loop], 4 * self.native
         contiguous = all(access.strides[loop] in (0, 1) and not access.indirect for access in self.kernel.accesses())
         several = cost <= LIGHT and contiguous
-        several = several and (extent >= 4 * wide if self.kernel.reduced[loop] else assumed(self.terms, 8) >= 8)
+        several = several and (typical(extent) >= 4 * wide if self.kernel.reduced[loop] else assumed(self.terms, 8) >= 8)
         # A long formula likewise waits on its own results. The longer code is worth compiling only for much work.
         filled = typical(extent) >= 16 * wide or divides(wide, extent)
         work = assumed(self.kernel.whole_size, 0) or assumed(self.kernel.size, _MUCH_WORK)
@@ -156,21 +157,15 @@ class _Writer:
             yield from self._nest(scope.inside(loop, position, lanes), loops[1:], wanted)
 
     def _in_runs(
-        self,
-        scope: Scope,
-        loops: Sequence[_Loop],
-        wanted: Sequence[int],
-        runs: Mapping[int, _Total],
-        totals: Mapping[int, _Total],
+        self, scope: Scope, loops: Sequence[_Loop], wanted: Sequence[int], run: int, end_run: Callable[[], None]
     ) -> Iterator[Scope]:
-        """As `_nest`, but after every few terms the sums of that run go to their totals."""
-        *slow, (down, (_, rows), _) = loops
+        """As `_nest`, with the last loop in runs of this length."""
+        *slow, (last, (_, extent), width) = loops
         for outer in self._nest(scope, slow, wanted):
-            with self.code.loop(0, rows, RUN) as top:
-                yield from self._nest(outer, [(down, (top, self.code.minimum(top + RUN, rows)), 1)], wanted)
-                for at, (run, dtype, _) in runs.items():
-                    totals[at][0].set(totals[at][0].get() + convert(run.get(), F64))
-                    run.set(self.code.constant(identity("sum", dtype), dtype))
+            outer.hoist(wanted)
+            with self.code.loop(0, extent, run) as first:
+                yield from self._nest(outer, [(last, (first, self.code.minimum(first + run, extent)), width)], wanted)
+                end_run()
 
     def _row(self, scope: Scope) -> None:
         """One iteration of the kept loops: a pass over the reduced loops for each depth of reductions."""
@@ -233,26 +228,30 @@ class _Writer:
         across = self.along in self.reduced  # the lanes hold parts of one result, not separate results
         width = widths[-1] if across else scope.lanes.width
 
-        # A long formula's registers are folded one after the other, so that its width does not change a sum.
-        part = min(width, self.native) if across and cost > LIGHT else width
+        lanes, run = min(width, self.native) if across else width, self._run(width)
 
-        def start(at: int, dtype: NumpyDtype, lanes: int) -> _Total:
-            return Variable(code.constant(identity(kernel.code[at].detail, dtype), dtype).spread(lanes)), dtype, lanes
+        def start(at: int, dtype: NumpyDtype) -> _Total:
+            return Variable(code.constant(identity(kernel.code[at].detail, dtype), dtype).spread(lanes)), dtype
 
-        totals, runs, by_runs = {}, {}, not (across or kernel.unrolled) and sums_by_runs(kernel.extents, kernel.reduced)
+        totals, runs = {}, {}
         for at in folds:
             _, _, (operand,), reduction = kernel.code[at]
-            dtype, lanes = in_registers(kernel.code[operand].dtype), part
-            if reduction == "sum" and dtype in FLOATS:
-                filled = smaller(part, power_of_two_from(kernel.extents[-1])) if across else 1
-                if by_runs:
-                    dtype, runs[at] = F64, start(at, dtype, lanes)
-                elif dtype != F64 and self.terms > SHORT_SUM * filled:
-                    dtype, lanes = F64, min(part, self.native) if across else part
-            totals[at] = start(at, dtype, lanes)
+            dtype = in_registers(kernel.code[operand].dtype)
+            if run and dtype in FLOATS and reduction in (("sum", "product") if across else ("sum",)):
+                runs[at] = start(at, dtype)
+            is_long = reduction == "sum" and dtype == F32 and ((run and not across) or self._is_long(across))
+            totals[at] = start(at, F64 if is_long else dtype)
+
+        def fold_into(total: _Total, at: int, term: Register) -> None:
+            total[0].set(fold(kernel.code[at].detail, total[0].get(), convert(term, total[1])))
+
+        def end_run() -> None:
+            for at, (total, dtype) in runs.items():
+                fold_into(totals[at], at, total.get())
+                total.set(code.constant(identity(kernel.code[at].detail, dtype), dtype))
 
         loops = [(loop, (0, self.extents[loop]), lanes) for loop, lanes in zip(self.reduced, widths)]
-        for inner in self._in_runs(scope, loops, wanted, runs, totals) if runs else self._nest(scope, loops, wanted):
+        for inner in self._in_runs(scope, loops, wanted, run, end_run) if runs else self._nest(scope, loops, wanted):
             for at in sorted(finds):
                 inner.values[at] = memory.load(
                     self._kept_at(inner, at), in_registers(kernel.code[at].dtype), inner.lanes
@@ -262,13 +261,30 @@ class _Writer:
             for at in sorted(leaves):
                 memory.store(self._kept_at(inner, at), inner.values[at].dtype, inner.values[at], inner.lanes)
             inner.store(stores)
-            for at, (total, dtype, lanes) in (totals | runs).items():
+            for at, total in (totals | runs).items():
                 reduction, term = kernel.code[at].detail, inner.values[kernel.code[at].arguments[0]].spread(width)
                 if across and inner.lanes.used is not None:
                     term = inner.lanes.mask(code).select(term, identity(reduction, term.dtype))
-                for first in range(0, width, part):
-                    own = term if part == width else term.shuffle(range(first, first + part))
-                    total.set(fold(reduction, total.get(), convert(fold_lanes(reduction, own, lanes), dtype)))
-        for at, (total, _, _) in totals.items():
+                if width > lanes:  # its registers are a run
+                    parts = [term.shuffle(range(first, first + lanes)) for first in range(0, width, lanes)]
+                    term = reduce(partial(fold, reduction), parts)
+                fold_into(total, at, term)
+        for at, (total, _) in totals.items():
             result = fold_lanes(kernel.code[at].detail, total.get()) if across else total.get()
             scope.values[at] = convert(result, kernel.code[at].dtype)
+
+    def _run(self, width: int) -> int:
+        """The terms that a loop of its own adds up before they join the total, or 0 if there is no need for one.
+
+        Along a row a run is four registers, however many the code takes at once. So fusion never changes a sum.
+        """
+        kernel, wide = self.kernel, 4 * self.native
+        if self.along not in self.reduced:
+            return RUN if not kernel.unrolled and sums_by_runs(kernel.extents, kernel.reduced) else 0
+        is_one_run = assumed(kernel.extents[-1], 2 * wide) <= (wide if len(self.reduced) == 1 else self.native)
+        return 0 if width > self.native or is_one_run else wide
+
+    def _is_long(self, across: bool) -> bool:
+        """Whether a sum has so many terms, or runs of them, that it needs double precision."""
+        each = smaller(4 * self.native, power_of_two_from(self.kernel.extents[-1])) if across else 1
+        return self.terms > SHORT_SUM * each

@@ -56,7 +56,7 @@ class _Steady:
         reads, writes = set(kernel.reads()), set(kernel.writes())
         if kernel.has_varying_sizes:
             return False
-        if not reads or not self._buffers.issuperset(reads) or kernel.may_raise or not _is_fixed(kernel):
+        if not reads or not self._buffers.issuperset(reads) or kernel.may_raise:
             return False
         if any(one.role is not Role.TEMPORARY or one.alias or self._writers[one] > 1 for one in writes):
             return False
@@ -90,9 +90,3 @@ class _Steady:
             return product
         self._copies = known
         return packed
-
-
-def _is_fixed(kernel: Kernel) -> bool:
-    """Whether no size that is known only at run time decides what it computes."""
-    numbers = [number for access in kernel.accesses() for number in (access.offset, *access.strides)]
-    return all(type(number) is int for number in (*kernel.extents, *numbers))
