@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Protocol
 
 from ..primitives import elementwise as op, layout
 from ..primitives.indexing import INDEX, check_index, gather
 from ..primitives.primitive import Kind
 from ..primitives.values import Node, NumpyDtype, Sizes
-from ..shapes.varying import larger
+from ..shapes.varying import larger, varies
 from .ir import Access, Buffer, Instruction, Kernel, Store, View, dense_strides
 from .loops import arranged, by_stride, heaviest
 from .positions import Index, Linear, NeedsSplit, broadcast_index, source_index, weighted_sum
@@ -142,13 +143,17 @@ class Body:
                 strides[loop.axis] = abs(stride)
         return strides
 
-    def leading_load(self) -> Access | None:
-        return heaviest([one.detail for one in self.code if one.operation == "load"], self.extents)
+    def _as_leader(self, items: Sequence[int], strides_of: Callable[[Access], Sequence[int]]) -> list[int]:
+        """Loops or axes in the order of the widest operand's strides."""
+        loads = [one.detail for one in self.code if one.operation == "load"]
+        if varies(*self.extents) and len({tuple(by_stride(items, strides_of(load))) for load in loads}) == 1:
+            loads = loads[:1]  # which is the widest need be no condition
+        leader = heaviest(loads, self.extents)
+        return by_stride(items, strides_of(leader)) if leader else list(items)
 
     def memory_order(self, axes: Sequence[int]) -> list[int]:
         """These axes in the order in which the widest operand has them in memory."""
-        leader = self.leading_load()
-        return by_stride(axes, self.axis_strides(leader)) if leader else list(axes)
+        return self._as_leader(axes, self.axis_strides)
 
     def kernel(self, stores: list[Store], reduced_axes: Collection[int] = ()) -> Kernel:
         """The finished nest, with its loops as written."""
@@ -158,10 +163,11 @@ class Body:
     def streaming(self, stores: list[Store], reduced_axes: Collection[int] = ()) -> Kernel:
         """The finished nest, with its loops in the order that walks memory most evenly."""
         order = sorted(range(len(self.loops)), key=lambda loop: (self.loops[loop].axis, -self.loops[loop].step))
-        leader = self.leading_load() if reduced_axes else stores[0].access
-        if stores[0].access.indirect:
-            leader = None  # of several writes to one place, the last must stay last
-        return arranged(self.kernel(stores, reduced_axes), by_stride(order, leader.strides) if leader else order)
+        if reduced_axes:
+            order = self._as_leader(order, attrgetter("strides"))
+        elif not stores[0].access.indirect:  # of several writes to one place, the last must stay last
+            order = by_stride(order, stores[0].access.strides)
+        return arranged(self.kernel(stores, reduced_axes), order)
 
 
 def write_body(memory: Memory, domain: Sizes, write: Callable[[Body], Sequence[int]]) -> Body:

@@ -10,7 +10,7 @@ from ..primitives.indexing import INDEX, scatter, scatter_extreme
 from ..primitives.primitive import Kind, pick
 from ..primitives.tile_transforms import mix
 from ..primitives.values import Node, NumpyDtype, Sizes
-from ..shapes.varying import interval, length
+from ..shapes.varying import interval, length, varies
 from .contractions import lower_contraction
 from .formulas import Body, parts_of, write_body
 from .ir import Buffer, Call, Role, Step, Store, View, dense_strides
@@ -156,6 +156,7 @@ class Lowering:
         has_gaps = overlap or sum(piece.size for piece, _ in pieces) < node.size
         # Padding clears only its border, so that the piece need not wait and can be written where it is computed.
         padding = len(pieces) == 1 and not overlap and all(span.step == 1 for span in pieces[0][1])
+        padding = padding and not varies(*(size - span.stop for size, span in zip(node.shape, pieces[0][1])))
         for gap in _borders(view, pieces[0][1]) if padding else [view] * has_gaps:
             self.clear(gap)
         for body, (_, region) in zip(bodies, pieces):

@@ -81,8 +81,8 @@ def _has_few_terms(results: int, terms: int) -> bool:
 
 
 def sums_by_runs(extents: Sizes, reduced: Sequence[bool]) -> bool:
-    """Whether a nest's sums go down long rows. Whichever kernel has them adds `RUN` terms at a time, then widens."""
-    if tuple(reduced[-2:]) != (True, False) or extents[-1] < _LONG_ROW:
+    """Whether a nest's sums go down many rows. Whichever kernel has them adds `RUN` terms at a time, then widens."""
+    if tuple(reduced[-2:]) != (True, False):
         return False
     return (varies(extents[-2]) and sum(reduced) == 1) or extents[-2] > RUN  # one run is a plain sum
 
@@ -92,7 +92,7 @@ def has_long_columns(extents: Sizes, reduced: Sequence[bool]) -> bool:
     if not sums_by_runs(extents, reduced):
         return False
     rows, columns = (assumed(extent, 2 * _LONG_ROW) for extent in extents[-2:])
-    return rows >= _MANY_ROWS and rows * columns >= _BEYOND_NEAREST_CACHE
+    return rows >= _MANY_ROWS and columns >= _LONG_ROW and rows * columns >= _BEYOND_NEAREST_CACHE
 
 
 def common_refinement(first: Sizes, second: Sizes) -> list[tuple[int, tuple[int, int], tuple[int, int]]] | None:

@@ -127,4 +127,6 @@ def _is_minor(step: Step) -> bool:
     if not isinstance(step, Kernel):
         return False
     roles = {buffer.role for buffer in step.reads() if assumed(buffer.size, 2) > 1}
-    return assumed(step.size, 0) == 1 or (assumed(step.size, _MINOR + 1) <= _MINOR and Role.STATE in roles and roles <= {Role.STATE, Role.CONSTANT})
+    return assumed(step.size, 0) == 1 or (
+        assumed(step.size, _MINOR + 1) <= _MINOR and Role.STATE in roles and roles <= {Role.STATE, Role.CONSTANT}
+    )

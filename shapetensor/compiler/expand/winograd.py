@@ -18,6 +18,7 @@ from ...primitives.elementwise import F32
 from ...primitives.layout import narrow, permute, reshape, row_major
 from ...primitives.tile_transforms import mix
 from ...primitives.values import Array, Sizes, Value
+from ...shapes.varying import cheapest
 
 # By the outputs along a tile's side; infinity is the last point. Those near 1 and -1 keep rounding errors small.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -47,7 +48,7 @@ def _transforms(side: int) -> _Transforms:
 
 
 def _tile_count(x: Value, outputs: Sizes, side: int) -> int:
-    return int(x.shape[0]) * prod(ceil(size / side) for size in outputs)
+    return x.shape[0] * prod(ceil(size / side) for size in outputs)
 
 
 def _tile_side(x: Value, weight_shape: Sizes, geometry: Geometry) -> int:
@@ -55,14 +56,15 @@ def _tile_side(x: Value, weight_shape: Sizes, geometry: Geometry) -> int:
     plain = (geometry.kernel, geometry.stride, geometry.dilation, geometry.groups) == ((3, 3), (1, 1), (1, 1), 1)
     if not plain or x.dtype != F32 or min(weight_shape[:2]) < _FEWEST_CHANNELS or not (x.size and all(geometry.inputs)):
         return 0
-    return min((0, *_POINTS), key=lambda side: _cycles(x, weight_shape, geometry.outputs, side))
+    sides = 0, *_POINTS
+    return sides[cheapest(*(_cycles(x, weight_shape, geometry.outputs, side) for side in sides))]
 
 
 def _cycles(x: Value, weight_shape: Sizes, outputs: Sizes, side: int) -> float:
     """A rough time with tiles of this side, or for 0 of the direct sum."""
     pairs, channels, points = prod(weight_shape[:2]), sum(weight_shape[:2]), (side + 2) ** 2
     if not side:
-        return int(x.shape[0]) * prod(outputs) * 9 * pairs / 32
+        return x.shape[0] * prod(outputs) * 9 * pairs / 32
     return _tile_count(x, outputs, side) * points * (pairs / 28 + channels * 0.5) + points * pairs + 100_000
 
 

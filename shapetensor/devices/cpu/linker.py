@@ -2,9 +2,9 @@
 
 import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...compiler.ir import Buffer, Call, Kernel, Loop
 from ...compiler.memory import ALIGNMENT, Work
@@ -105,8 +105,10 @@ class Linker:
         for buffer, shift in band.windows.values():
             slot, offset = place(buffer)
             sources.append(slot)
-            columns.append(offset + band.cut.offsets(shift) * real_dtype(buffer.dtype).itemsize)
-        words = [table, private, len(slots), self._kept(sources), self._kept(np.transpose(columns))]
+            columns.append(
+                [offset + start for start in (band.cut.offsets(shift) * real_dtype(buffer.dtype).itemsize).tolist()]
+            )
+        words = [table, private, len(slots), self._kept(sources), self._kept([*chain(*zip(*columns))])]
         entries = [
             self._linked(kernel, lambda one: (slots[one], 0) if one in slots else (0, one.address))
             for kernel in band.kernels
@@ -116,11 +118,11 @@ class Linker:
     def _reserve(self, scratch_bytes: int) -> None:
         (self.sizing if varies(scratch_bytes) else POOL).reserve(scratch_bytes)
 
-    def _kept(self, words: ArrayLike) -> int:
+    def _kept(self, words: Sequence[int]) -> int:
         """The address of a copy of these words, which lasts as long as the program."""
-        if self._has_sizes and isinstance(words, list) and varies(*words):
+        if self._has_sizes and varies(*words):
             return self.sizing.words(words).ctypes.data
-        self._words.append(np.array(words, np.int64, order="C"))
+        self._words.append(np.array(words, np.int64))
         return self._words[-1].ctypes.data
 
 

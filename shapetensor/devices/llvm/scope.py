@@ -8,10 +8,10 @@ from typing import Protocol
 
 import numpy as np
 
-from ...shapes.varying import of_sizes
 from ...compiler.ir import Access, Buffer, Kernel, Store, sources
 from ...compiler.rows import as_bits, variations
 from ...primitives.values import NumpyDtype
+from ...shapes.varying import of_sizes
 from . import memory
 from .code import BOOL, F64, I64, Code, Integer, Register, dot
 from .conversions import convert, in_registers

@@ -101,7 +101,9 @@ class _Writer:
         extent, wide = self.kernel.extents[loop], 4 * self.native
         contiguous = all(access.strides[loop] in (0, 1) and not access.indirect for access in self.kernel.accesses())
         several = cost <= LIGHT and contiguous
-        several = several and (typical(extent) >= 4 * wide if self.kernel.reduced[loop] else assumed(self.terms, 8) >= 8)
+        several = several and (
+            typical(extent) >= 4 * wide if self.kernel.reduced[loop] else assumed(self.terms, 8) >= 8
+        )
         # A long formula likewise waits on its own results. The longer code is worth compiling only for much work.
         filled = typical(extent) >= 16 * wide or divides(wide, extent)
         work = assumed(self.kernel.whole_size, 0) or assumed(self.kernel.size, _MUCH_WORK)
@@ -269,8 +271,8 @@ class _Writer:
                     parts = [term.shuffle(range(first, first + lanes)) for first in range(0, width, lanes)]
                     term = reduce(partial(fold, reduction), parts)
                 fold_into(total, at, term)
-        for at, (total, _) in totals.items():
-            result = fold_lanes(kernel.code[at].detail, total.get()) if across else total.get()
+        for at, (variable, _) in totals.items():
+            result = fold_lanes(kernel.code[at].detail, variable.get()) if across else variable.get()
             scope.values[at] = convert(result, kernel.code[at].dtype)
 
     def _run(self, width: int) -> int:
