@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from math import prod
 
 from ..graph.control import Control, graphs_in
-from ..graph.graph import Graph, in_order
+from ..graph.graph import Graph
 from ..primitives.contraction import contract, label_sizes
 from ..primitives.observers import follows_kernels
-from ..primitives.primitive import Kind, pick
+from ..primitives.primitive import Kind
 from ..primitives.values import Node, placeholder
+from .costs import cost_of
 from .expand import expanded
 from .ir import Step
 
@@ -56,8 +57,21 @@ def _attributed(nodes: Sequence[Node], stored: Collection[int], steps: Sequence[
         first = len(steps)
         yield node
         if len(steps) > first:
-            inlined = in_order([node], set(stored) - {id(node)})
-            own = [one for one in inlined if one.primitive not in (None, pick) and one.primitive.kind is not Kind.VIEW]
-            costs = tuple([(one.serial, max(arithmetic(one), one.size)) for one in own or [node]])
+            costs = tuple(_costs(node, stored)) or ((node.serial, node.size),)
             for step in steps[first:]:
                 step.nodes = costs
+
+
+def _costs(root: Node, stored: Collection[int]) -> Iterator[tuple[int, int]]:
+    """Those of a node, and of all that are computed inside its loops."""
+    unvisited, seen = [root], set[int]()
+    while unvisited:
+        node = unvisited.pop()
+        if node.primitive is None or id(node) in seen:
+            continue
+        seen.add(id(node))
+        unvisited += (operand for operand in node.operands if id(operand) not in stored)
+        if node.primitive is contract:
+            yield node.serial, arithmetic(node) // 2  # a product and a sum are one instruction
+        elif price := cost_of(node.primitive.name):
+            yield node.serial, price * max(arithmetic(node), node.size)

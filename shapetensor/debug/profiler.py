@@ -19,8 +19,10 @@ from ..graph.graph import Graph
 from ..graph.tracer import CONTEXT, JitError, trace_in_progress
 from ..primitives.observers import Proceed, runs_as_written
 from ..primitives.values import Tracked, Value, is_symbolic
+from ..tensor.containers import flatten, outside_holders
 from ..tensor.origins import Origin, Timeline
 from ..tensor.state import Cell, write
+from ..tensor.tensor import Tensor
 from ..transforms.tracing.decorator import Cache
 from .profiles import Profile, Stretch
 
@@ -102,9 +104,13 @@ class _Profiler(Timeline):
         write(list(self._written.values()))
 
     def jitted(self, proceed: Proceed, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        if id(function) not in self._caches:
-            self._caches[id(function)] = Cache(function)
-        return self._owning(partial(self._caches[id(function)].call, arguments, options))
+        def own() -> Cache:
+            """One for each set of sizes, so that none sees them vary: the work of a program is then a number."""
+            parts = flatten((arguments, options), outside_holders)
+            key = id(function), *(part.item.sizes for part in parts if isinstance(part.item, Tensor))
+            return self._caches.get(key) or self._caches.setdefault(key, Cache(function))
+
+        return self._owning(partial(self._aside(own).call, arguments, options))
 
     def program(self, proceed: Proceed, graph: Graph) -> Any:
         structure, leaves = graph.structure()
@@ -178,7 +184,7 @@ class _Profiler(Timeline):
 
 
 def _costs(step: Step) -> Costs:
-    """A loop's time is shared as the arithmetic of one round is."""
+    """A loop's time is shared as the cost of one round is."""
     return (isinstance(step, Loop) and tuple(chain.from_iterable(map(_costs, step.steps)))) or step.nodes
 
 

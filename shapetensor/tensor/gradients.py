@@ -204,7 +204,7 @@ class Gradients:
     __deepcopy__ = __copy__
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("Gradients belong to this process's tensors: pickle what by_path() gives instead")
+        raise TypeError("Gradients belong to this process's tensors: pickle what by_path() or get() gives instead")
 
 
 def _tensors_in(operation: str, parameters: object) -> list[tuple[str, AnyTensor]]:

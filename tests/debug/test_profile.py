@@ -61,6 +61,14 @@ def test_a_training_step_changes_nothing_and_its_trace_nests(wrap, tmp_path):
     assert end / 1e9 == pytest.approx(found.seconds, abs=1e-5)
 
 
+def test_a_step_of_several_sizes_and_a_fused_layer():
+    model = st.jit(nn.Sequential(nn.Linear(WIDTH, INNER, bias=False), nn.Tanh()))
+    batches = [draw(rows, WIDTH) for rows in (70, 80, 90, 100)]
+    rows = {row.layer: row for row in st.profile(lambda: [model(x) for x in batches]).rows}
+    assert (rows["0"].operations, rows["1"].operations) == (340 * 2 * WIDTH * INNER, 340 * INNER)
+    assert rows["1"].forward > 0
+
+
 def test_a_step_that_raises_leaves_the_state_as_it_was():
     count = nn.Buffer(dev.zeros(()))
 
