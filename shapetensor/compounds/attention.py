@@ -1,24 +1,28 @@
 """Attention on values of (..., time, features).
 
 The queries are already scaled. `seeds` is a column with a random key for each, for dropout. Masks have at least two
-axes, and are boolean or floats to add.
+axes, and are boolean or floats to add. With a `precision`, the factors that arise inside are rounded to it.
 """
 
 from math import inf
 
 from ..primitives import elementwise as op
-from ..primitives.contraction import contract
+from ..primitives.contraction import contract, rounded
 from ..primitives.layout import broadcast, iota, reshape
 from ..primitives.random_words import thinned, words
 from ..primitives.reductions import reduce_sum
 from ..primitives.softmax import probabilities, through_softmax
-from ..primitives.values import Sizes, Value
+from ..primitives.values import NumpyDtype, Sizes, Value
 from .compound import Compound
 
 
 def batched(x: Value, like: Value) -> Value:
     """Matrices in at least `f32`, with the leading axes of others."""
     return broadcast(op.widen(x), like.shape[:-2] + x.shape[-2:])
+
+
+def _at(precision: NumpyDtype | None, x: Value) -> Value:
+    return x if precision is None else rounded(x, precision)
 
 
 def _product(first: Value, second: Value, left: str, right: str, output: str) -> Value:
@@ -28,7 +32,14 @@ def _product(first: Value, second: Value, left: str, right: str, output: str) ->
 
 @Compound
 def attend(
-    query: Value, seeds: Value, key: Value, value: Value, *masks: Value, causal: bool, dropout: float
+    query: Value,
+    seeds: Value,
+    key: Value,
+    value: Value,
+    *masks: Value,
+    causal: bool,
+    dropout: float,
+    precision: NumpyDtype | None,
 ) -> tuple[Value, ...]:
     """softmax(query @ key.T, masked) @ value. The by-products are that softmax, and what dropout leaves."""
     scores = _product(query, key, "qe", "ke", "qk")
@@ -38,8 +49,8 @@ def attend(
         masks = (*masks, broadcast(iota(keys, "int32"), (queries, keys)) <= last_seen)
     for mask in masks:
         scores = op.where(mask, scores, -inf) if mask.dtype == op.BOOL else scores + op.widen(mask)
-    weights = probabilities(scores, axes=(scores.ndim - 1,))
-    kept = thinned(weights, dropout, words(seeds, keys)) if dropout else weights
+    weights = _at(precision, probabilities(scores, axes=(scores.ndim - 1,)))
+    kept = _at(precision, thinned(weights, dropout, words(seeds, keys))) if dropout else weights
     output = op.cast(_product(kept, value, "qk", "kv", "qv"), value.dtype)
     return (output, weights, kept) if dropout else (output, weights)
 
@@ -55,6 +66,7 @@ def attend_backward(
     value: Value,
     *masks: Value,
     learnt: Sizes,
+    precision: NumpyDtype | None,
     **settings: object,
 ) -> tuple[Value, ...]:
     """From the cotangent of `attend`'s output to those of the query, the key, the value, and the `learnt` masks.
@@ -63,8 +75,9 @@ def attend_backward(
     """
     to_kept, to_value = _product(g, value, "qv", "kv", "qk"), _product(kept, g, "qk", "qv", "kv")
     to_scores = through_softmax(op.chain(to_kept, kept), weights, (weights.ndim - 1,))
-    to_query = _product(to_scores, key, "qk", "ke", "qe")
-    to_key = _product(query, to_scores, "qe", "qk", "ke")
+    factor = _at(precision, to_scores)
+    to_query = _product(factor, key, "qk", "ke", "qe")
+    to_key = _product(query, factor, "qe", "qk", "ke")
     return to_query, to_key, to_value, *[_summed_to(to_scores, masks[index]) for index in learnt]
 
 

@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from ..compounds.attention import attend
 from ..dtypes import DtypeError, Float, f32, mixed, u64
+from ..graph.tracer import CONTEXT
 from ..primitives.elementwise import BOOL, widen
 from ..primitives.layout import full, move_axis, narrow, reshape
 from ..primitives.random_words import row_keys
@@ -15,6 +16,7 @@ from ..shapes.expressions import Given
 from ..shapes.rules import construction, sequences as rules
 from ..tensor.compounds import apply
 from ..tensor.declaration import AnyDtype, Settings, layer, operation
+from ..tensor.precision import as_for, factor, product_of_factors
 from ..tensor.random import generator
 from ..tensor.scripts import scripted
 from ..tensor.state import Param
@@ -46,7 +48,10 @@ def _attend(
     seeds = row_keys(generator.advance(), scores) if dropout else full((scores[-2], 1), 0, u64.numpy)
     masks = [reshape(mask, (1,) * (2 - mask.ndim) + mask.shape) for mask in masks]
     query = widen(query) * (max(query.shape[-1], 1) ** -0.5 if scale is None else scale)
-    return apply(attend, query, seeds, key, value, *masks, causal=bool(causal), dropout=dropout)[0]
+    with as_for(value.dtype):
+        operands = factor(query), seeds, factor(key), factor(value), *masks
+        found = apply(attend, *operands, causal=bool(causal), dropout=dropout, precision=CONTEXT.precision)
+        return product_of_factors(found[0])
 
 
 def _in_groups(query: Value, key: Value, value: Value, masks: list[Value], causal: bool, *settings: Any) -> Value:
@@ -95,9 +100,9 @@ def attention(
     )
     shape = rules.attention(query.shape, key.shape, value.shape, optional_shape(mask), enable_gqa)
     dropout = in_range("dropout_p", dropout_p, 0, 1, closed=True)
-    factor = None if scale is None else in_range("scale", scale, -inf)
+    checked = None if scale is None else in_range("scale", scale, -inf)
     formula = _in_groups if enable_gqa and keys.shape[-3] != queries.shape[-3] else _attend
-    return result(formula(queries, keys, values, masks, causal, factor, dropout), shape, query)
+    return result(formula(queries, keys, values, masks, causal, checked, dropout), shape, query)
 
 
 @layer(rules.multihead_attention)

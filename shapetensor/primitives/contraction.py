@@ -9,7 +9,8 @@ import numpy as np
 
 from ..dtypes import HALVES
 from ..shapes.varying import larger
-from .primitive import Inferred, Kind, primitive
+from .elementwise import F32, convert
+from .primitive import Inferred, Kind, composite, primitive
 from .values import LARGE, Array, Node, NumpyDtype, Sizes, Value
 
 # Multiply-adds that count as one element of work. BLAS must not see a product large enough to wake its own
@@ -113,3 +114,15 @@ def contract(first: Value, second: Value, /, spec: str, dtype: NumpyDtype | None
 
 
 contract.prepare = _prepare
+
+
+@composite
+def rounded(x: Value, precision: NumpyDtype) -> Value:
+    """An `f32` operand of a product, with no more than half precision."""
+    return convert(convert(x, dtype=precision), dtype=F32)
+
+
+@composite
+def rounding_cotangent(x: Value, precision: NumpyDtype) -> Value:
+    """That product's result, as it is. Its cotangent is `rounded`."""
+    return x

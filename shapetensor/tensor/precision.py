@@ -7,11 +7,10 @@ the precision that it was made with, and the compiler needs to know only that it
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from ..autodiff.tape import derivative
 from ..dtypes import DtypeError, bf16, f16, f32
 from ..graph.tracer import CONTEXT
-from ..primitives.elementwise import F32, convert
-from ..primitives.primitive import composite
+from ..primitives.contraction import rounded, rounding_cotangent
+from ..primitives.elementwise import F32
 from ..primitives.values import NumpyDtype, Value
 
 
@@ -42,32 +41,17 @@ def _with_precision(precision: NumpyDtype | None) -> Iterator[None]:
 
 
 def as_for(dtype: NumpyDtype) -> AbstractContextManager[None]:
-    """For a formula that widens operands of this dtype itself: the precision holds only if they were `f32`."""
-    return _with_precision(CONTEXT.precision if dtype == F32 else None)
-
-
-@composite
-def _rounded(x: Value, precision: NumpyDtype) -> Value:
-    return convert(convert(x, dtype=precision), dtype=F32)
-
-
-@composite
-def _rounding_cotangent(x: Value, precision: NumpyDtype) -> Value:
-    return x
-
-
-# Each is the other's derivative, so that at every order a product's operands are rounded and its result is not.
-derivative(_rounded, lambda g, out, x, precision: _rounding_cotangent(g, precision))
-derivative(_rounding_cotangent, lambda g, out, x, precision: _rounded(g, precision))
+    """For a formula that widens its operands, of this dtype. Those that were `bf16` are still multiplied as such."""
+    return _with_precision(CONTEXT.precision if dtype == F32 else dtype if dtype == bf16.numpy else None)
 
 
 def factor(x: Value) -> Value:
     """An operand of a product, at the precision that is in force."""
     precision = CONTEXT.precision
-    return x if precision is None or x.dtype != F32 else _rounded(x, precision)
+    return x if precision is None or x.dtype != F32 else rounded(x, precision)
 
 
 def product_of_factors(x: Value) -> Value:
     """The result of that product, whose cotangent is an operand of the derivative's products."""
     precision = CONTEXT.precision
-    return x if precision is None or x.dtype != F32 else _rounding_cotangent(x, precision)
+    return x if precision is None or x.dtype != F32 else rounding_cotangent(x, precision)

@@ -178,9 +178,13 @@ def attention(p):
     operands = [p.partner((*leading, keys, size), dtype) for size in (width, p.rng.choice([width, p.size()]))]
     operands += [p.new_input((queries, keys), BOOL) for _ in range(p.chance(0.4))]
 
+    def factor(a):
+        """In `bf16`, the operands of the products are rounded, in the derivative too."""
+        return oracle.convert(oracle.convert(a, dtype), a.dtype) if dtype.name == "bfloat16" else a
+
     def compute(q, k, v, *mask):
         visible = np.tri(queries, keys, keys - queries if causal else keys, bool) & (mask[0].mid if mask else True)
-        scores = scaled(oracle.contraction(f"{batch}qe", f"{batch}ke", f"{batch}qk", q, k), width**-0.5)
+        scores = factor(oracle.contraction(f"{batch}qe", f"{batch}ke", f"{batch}qk", factor(scaled(q, width**-0.5)), k))
         peak = Variable(np.nan_to_num(np.where(visible, scores.mid, -np.inf).max(-1, keepdims=True), neginf=0), q.dtype)
 
         def masked(a):
@@ -188,7 +192,7 @@ def attention(p):
 
         terms = masked(exp(masked(oracle.subtract(scores, peak))))
         total = oracle.add(oracle.total(terms, (rank - 1,)), Variable(~visible.any(-1), q.dtype))
-        weights = oracle.divide(terms, kept(total, (rank - 1,)))
+        weights = factor(oracle.divide(terms, kept(total, (rank - 1,))))
         return oracle.contraction(f"{batch}qk", f"{batch}kv", f"{batch}qv", weights, v)
 
     places = ", ".join(f"{{{place}}}" for place in range(1 + len(operands)))

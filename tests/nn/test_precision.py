@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from scipy.signal import correlate
+from scipy.special import softmax
 
 import shapetensor as st
 from shapetensor import nn, optim
@@ -60,6 +61,25 @@ def test_a_convolution_rounds_its_operands(run, channels):
     padded = np.pad(rounded(x.numpy())[0], ((0, 0), (1, 1), (1, 1)))
     expected = np.concatenate([correlate(padded, one, "valid") for one in rounded(layer.weight.numpy())])
     close(found[0], expected + layer.bias.numpy()[:, None, None])
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("steps", [5, 70])
+def test_attention_rounds_the_operands_of_all_six_products(run, steps, causal):
+    query, key, value, g = (dev.sample_normal((2, steps, 16)) for _ in range(4))
+
+    def step(*given):
+        with st.matmul_precision(st.bf16):
+            out = nn.attention(*(one.trace() for one in given), causal=causal)
+        return out.detach(), *map((out * g).sum().backward().get, given)
+
+    found = run(step)(query, key, value)
+    query, key, value, g = (rounded(one.numpy()) for one in (query / 4, key, value, g))
+    weights = rounded(softmax(np.where(np.tri(steps, k=0 if causal else steps), query @ key.mT, -np.inf), -1))
+    terms = g @ value.mT * weights
+    to_scores = rounded(terms - weights * terms.sum(-1, keepdims=True))
+    for one, expected in zip(found, (weights @ value, to_scores @ key / 4, to_scores.mT @ query, weights.mT @ g)):
+        assert np.quantile(np.abs(one.numpy() - expected), 0.8) < 1e-5  # the rest have a factor that was nearly a tie
 
 
 @pytest.mark.parametrize("make", [lambda: nn.Linear(6, 4), lambda: nn.GRU(6, 4), lambda: nn.MultiheadAttention(6, 2)])

@@ -4,7 +4,7 @@ from functools import lru_cache
 from math import prod
 
 from ...primitives import layout
-from ...primitives.contraction import contract, split_spec
+from ...primitives.contraction import contract, rounded, rounding_cotangent, split_spec
 from ...primitives.elementwise import cast, conj, joint_shape, where, widen
 from ...primitives.indexing import INDEX, gather, scatter, scatter_extreme
 from ...primitives.layout import Region, assemble, full, iota, narrow, permute, reshape, sliced, whole
@@ -89,3 +89,6 @@ derivative(layout.fresh, lambda g, *_: g, None)
 derivative(layout.row_major, lambda g, *_: g)
 derivative(layout.windows, _windows)
 derivative(contract, _contract_first, _contract_second)
+# Each is the other's derivative, so that at every order a product's operands are rounded and its result is not.
+derivative(rounded, lambda g, out, x, precision: rounding_cotangent(g, precision))
+derivative(rounding_cotangent, lambda g, out, x, precision: rounded(g, precision))

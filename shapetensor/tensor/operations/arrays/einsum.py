@@ -1,12 +1,13 @@
 """Einstein summation, and the products that are cases of it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import combinations
 from math import prod
 from typing import TypeAlias
 
-from ....dtypes import Number
+from ....dtypes import Number, f32
 from ....primitives.contraction import contract
 from ....primitives.elementwise import cast, multiply, widen
 from ....primitives.layout import broadcast, permute, reshape
@@ -17,7 +18,7 @@ from ....shapes.rules import einsum as rules
 from ... import operands as arguments
 from ...declaration import operation
 from ...operands import sizes_of, tensor_shape
-from ...precision import as_for, factor, product_of_factors
+from ...precision import factor, matmul_precision, product_of_factors
 from ...tensor import AnyTensor, result
 from ..totals import exact_total
 from .matrices import diagonal_of
@@ -93,7 +94,7 @@ def einsum(subscripts: str, *operands: AnyTensor) -> AnyTensor:
     shapes = tuple(tensor_shape("einsum", operand) for operand in operands)
     dims, (labels, output) = rules.einsum(subscripts, shapes), rules.labelled(subscripts, shapes)
     lead, values = arguments.operands("einsum", *operands)
-    with as_for(values[0].dtype):
+    with nullcontext() if lead.dtype is f32 else matmul_precision(f32):  # halves are widened, and rounded once
         return result(cast(summation(list(zip(labels, map(widen, values))), output), values[0].dtype), dims, lead)
 
 
