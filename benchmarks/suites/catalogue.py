@@ -109,7 +109,7 @@ DRAWS = [
     Constant(
         "sample_poisson",
         "(positive * 10).sample_poisson()",
-        "(positive * 10).poisson()",
+        "lib.poisson(positive * 10)",
         f"random.poisson({_KEY}, positive * 10)",
         "lib.random.default_rng().poisson(positive * 10)",
     ),

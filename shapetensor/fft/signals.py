@@ -4,11 +4,12 @@ from typing import Literal
 
 from ..dtypes import COMPLEXES, Dtype, DtypeError, Float, Inexact, f32, f64
 from ..primitives.elementwise import cast, where, widen
-from ..primitives.layout import embed, iota, move_axis, windows
+from ..primitives.layout import embed, iota, move_axis, narrow, reshape, whole, windows
 from ..primitives.values import NumpyDtype, Sizes, Value
 from ..shapes.dims import Size
 from ..shapes.rules import fft as rules
 from ..shapes.sizes import Dims
+from ..shapes.varying import interval, smaller
 from ..tensor.constructors import create, full, ones
 from ..tensor.declaration import operation
 from ..tensor.device import Cpu, Device
@@ -49,6 +50,16 @@ def rfftfreq(n: Size, d: float = 1.0, *, dtype: type[Dtype] = f32, device: Devic
     return _frequencies(rules.half_frequencies("rfftfreq", n), n, d, dtype, device, signed=False)
 
 
+def _frames(signal: Value, size: int, hop: int, count: int) -> Value:
+    """Windows over whole hops. The derivative of a window has a piece for each of its steps, so those are few."""
+    (*leading, length), hops, last = signal.shape, -(-size // hop), signal.ndim - 1
+    wanted = (count + hops - 1) * hop
+    used = narrow(signal, last, interval(0, smaller(length, wanted)))
+    blocks = reshape(embed(used, whole(used.shape), (*leading, wanted)), (*leading, count + hops - 1, hop))
+    joined = move_axis(windows(blocks, axis=last, size=hops, step=1, dilation=1), -1, -2)
+    return narrow(reshape(joined, (*leading, count, hops * hop)), last + 1, range(size))
+
+
 @operation(rules.stft, accepts=Inexact, dtype="complex", exposure="function")
 def stft(
     x: AnyTensor,
@@ -79,7 +90,7 @@ def stft(
     padded = pad(x, n_fft // 2, pad_mode, axis=-1) if center else x
     signal, weights = map(widen, operands("stft", padded, window)[1])
     start = (n_fft - weights.size) // 2
-    frames = windows(signal, axis=x.ndim - 1, size=n_fft, step=hop_length or n_fft // 4, dilation=1)
+    frames = _frames(signal, n_fft, hop_length or n_fft // 4, sizes_of(dims)[-1])
     frames = frames * embed(weights, (range(start, start + weights.size),), (n_fft,))
     spectra = (rfft if onesided else fft)(
         Tensor(frames, frames.shape, x.device), norm="ortho" if normalized else "backward"

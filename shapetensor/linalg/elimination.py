@@ -5,7 +5,7 @@ from ..dtypes import Inexact
 from ..primitives.addresses import along
 from ..primitives.elementwise import cast, is_equal, where
 from ..primitives.indexing import gather
-from ..primitives.layout import concatenate, full, iota, narrow
+from ..primitives.layout import concatenate, iota, narrow
 from ..primitives.linalg.systems import eliminate, substitute
 from ..primitives.values import Value, detached, without_gradient
 from ..shapes.rules import linalg as rules
@@ -18,13 +18,19 @@ def _halves(a: Value, axis: int, size: int) -> tuple[Value, Value]:
     return narrow(a, axis, range(size)), narrow(a, axis, range(size, a.shape[axis]))
 
 
+def _triangles(packed: Value, diagonal: int) -> tuple[Value, Value]:
+    """What is below the diagonal, with this number on it, and the rest."""
+    (row, column), size = grid(packed), min(packed.shape[-2:])
+    lower = where(row > column, packed, cast(row == column, packed.dtype) * diagonal)
+    return narrow(lower, -1, range(size)), narrow(where(row > column, 0, packed), -2, range(size))
+
+
 @joint_derivative(eliminate)
 def _through_factors(wanted: list[bool], g: Cotangents, out: tuple[Value, ...], a: Value) -> Shares:
     """The leading square is a product of two triangles, and the rest of a tall or wide matrix is solved with one."""
-    places, size = detached(out[0]), out[1].shape[-1]
-    to_lower, to_upper = (full(own.shape, 0, a.dtype) if one is None else one for one, own in zip(g[1:], out[1:]))
-    (lower, below), (to_lower, to_below) = (_halves(one, -2, size) for one in (out[1], to_lower))
-    (upper, beside), (to_upper, to_beside) = (_halves(one, -1, size) for one in (out[2], to_upper))
+    places, size, factors, shares = detached(out[1]), min(a.shape[-2:]), _triangles(out[0], 1), _triangles(g[0], 0)
+    (lower, below), (to_lower, to_below) = (_halves(one[0], -2, size) for one in (factors, shares))
+    (upper, beside), (to_upper, to_beside) = (_halves(one[1], -1, size) for one in (factors, shares))
 
     def from_left(share: Value) -> Value:
         return substitute(adjoint(lower), share, lower=False, unit=True)
@@ -56,7 +62,7 @@ def lu(a: AnyTensor) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """
     (matrix,) = inputs("lu", a)
     shapes = rules.lu(a.shape)
-    places, lower, upper = run(eliminate, matrix)
+    packed, places = run(eliminate, matrix)
     swaps = cast(is_equal(as_column(without_gradient(places)), iota(matrix.shape[-2])), matrix.dtype)
-    permutation, left, right = outputs((swaps, lower, upper), shapes, a)
+    permutation, left, right = outputs((swaps, *_triangles(packed, 1)), shapes, a)
     return permutation, left, right

@@ -48,7 +48,7 @@ def _log_odds(x: Value) -> Value:
     return op.log(odds) + op.where(abs(odds - 1) < 0.5, lost, 0)
 
 
-derivative(_log_odds, lambda g, out, x: op.where((out == out) | (g == 0), over(g, x * (1 - x)), out))
+derivative(_log_odds, lambda g, out, x: over(g, x * (1 - x)))
 
 
 @operation(unchanged, accepts=Float, exposure="function")

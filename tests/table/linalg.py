@@ -118,7 +118,10 @@ def complex_permutation(a):
 
 
 CASES += [
-    *(case("lu", complex_permutation, a) for a in [(2, 3, 3), (4, 2), complex_normal(2, 4), complex_normal(4, 3)]),
+    *(
+        case("lu", complex_permutation, a)
+        for a in [(2, 3, 3), (14, 3, 3), (4, 2), complex_normal(2, 4), complex_normal(4, 3)]
+    ),
     case("cross", np.cross, (2, 3), (3,)),
     case("cross", partial(np.cross, axis=0), complex_normal(3, 2), complex_normal(3, 2), axis=0),
     case("matrix_rank", np.linalg.matrix_rank, np.array([[[1.0, 2, 3], [2, 4, 6]], [[1, 0, 0], [0, 1e-3, 0]]])),

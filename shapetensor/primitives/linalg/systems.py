@@ -128,11 +128,17 @@ def _factor(a: Array, complaint: str | None = None, nan: bool = False) -> tuple[
     return factors, swaps.astype(INDEX, copy=False)
 
 
-def _solve_on_one_thread(lu: Array, swaps: Array, right: Array, transposed: bool, _: bool) -> None:
-    """`getrs` in place. OpenBLAS's own waits for all its threads at any size, which on busy cores takes 8 ms."""
-    order, solve = list(range(len(lu))), blas("trsm", lu.dtype)
+def _swapped(rows: int, swaps: Array) -> list[int]:
+    """The order of the rows after LAPACK's swaps."""
+    order = list(range(rows))
     for row, other in enumerate(swaps.tolist()):
         order[row], order[other] = order[other], order[row]
+    return order
+
+
+def _solve_on_one_thread(lu: Array, swaps: Array, right: Array, transposed: bool, _: bool) -> None:
+    """`getrs` in place. OpenBLAS's own waits for all its threads at any size, which on busy cores takes 8 ms."""
+    order, solve = _swapped(len(lu), swaps), blas("trsm", lu.dtype)
     if transposed:
         right[order] = solve(1, lu, solve(1, lu, right, 0, 0, 1, 0), 0, 1, 1, 1)
     else:
@@ -161,15 +167,22 @@ def _solve_factored(factors: Array, swaps: Array, b: Array, transposed: bool) ->
     return _batch_first(work, b)
 
 
-def _triangles(a: Array) -> tuple[Array, ...]:
-    from scipy.linalg import lu
-
-    *batch, rows, columns = a.shape
+def _factor_rows(a: Array) -> tuple[Array, Array]:
+    """LAPACK's packed factors, and where its swaps take each row."""
+    *batch, rows, _ = a.shape
     if not a.size:
-        size = min(rows, columns)
-        return np.broadcast_to(np.arange(rows), (*batch, rows)).copy(), a[..., :size], a[..., :size, :]
-    places, lower, upper = lu(np.array(a, order="C"), overwrite_a=True, check_finite=False, p_indices=True)
-    return places.astype(INDEX).reshape(*batch, rows), lower, upper
+        return a, np.broadcast_to(np.arange(rows), (*batch, rows)).copy()
+    if many_small(a, _TINY) and a.shape[-1] == rows:
+        factors, swaps = _factor_tiny(a.mT)
+        factors = factors.mT
+    else:
+        factors, swaps = each(lambda matrix: lapack("getrf", a.dtype)(matrix)[:2], a)
+    if not batch:
+        return factors, np.argsort(_swapped(rows, swaps))
+    orders = _batch_last(np.broadcast_to(np.arange(rows)[:, None], (*batch, rows, 1)))
+    for row, others in enumerate(swaps.reshape(-1, swaps.shape[-1]).T):
+        _swap_rows(orders, row, others.astype(INDEX))
+    return factors, np.argsort(orders[:, 0].T).reshape(*batch, rows)
 
 
 def _cholesky(a: Array, nan: bool = False) -> Array:
@@ -209,12 +222,10 @@ def factor_lu(a: Value, /, *, complaint: str | None = None, nan: bool = False) -
     return [(a.shape, a.dtype), (a.shape[:-1], INDEX)]
 
 
-@primitive("eliminate", Kind.EXTERNAL, _triangles)
+@primitive("eliminate", Kind.EXTERNAL, _factor_rows)
 def eliminate(a: Value, /) -> list[Inferred]:
-    """`(places, l, u)` with `a = (l @ u)[places]`, for a matrix of any shape."""
-    *batch, rows, columns = a.shape
-    size = min(rows, columns)
-    return [((*batch, rows), INDEX), ((*batch, rows, size), a.dtype), ((*batch, size, columns), a.dtype)]
+    """The triangles of a matrix of any shape, packed into one, and the `places` that make `a = (l @ u)[places]`."""
+    return [(a.shape, a.dtype), (a.shape[:-1], INDEX)]
 
 
 @primitive("solve_lu", Kind.EXTERNAL, _solve_factored)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import ml_dtypes
 import numpy as np
@@ -15,7 +16,7 @@ from ...primitives.indexing import refusal
 from ...primitives.layout import broadcast, reshape
 from ...primitives.primitive import composite
 from ...primitives.reductions import reduce_sum
-from ...primitives.values import Value, detached, hold
+from ...primitives.values import Array, Value, detached, hold
 from ...shapes.rules import elementwise as rules
 from ..declaration import operation
 from ..operands import kept, operands, shape_of, sizes_of
@@ -27,7 +28,7 @@ from .totals import narrowed
 _F64 = f64.numpy
 _SMALL_RATE = 10  # below it the hat of the rejection method does not hold
 _SMALL_COUNTS = 46  # a small rate gives more with a chance below 2**-53
-_POISSON_ROUNDS = 14  # each of which fails at most one time in four
+_POISSON_ROUNDS = 12  # each of which fails at most one time in four
 
 _refuse_chance = refusal(ValueError, "sample_bernoulli needs probabilities from 0 to 1: for logits, use sigmoid()")
 _refuse_concentration = refusal(ValueError, "sample_gamma and sample_beta need finite parameters above 0")
@@ -76,20 +77,27 @@ def _quantile_slope(concentration: Value, draw: Value) -> Value:
 
     With t = draw * exp(s) the integrand is smooth and soon vanishes, so Gauss's rule takes few points.
     """
-    count, depth = (64, 40) if draw.dtype == _F64 else (24, 20)
-    a, x = op.cast(concentration, _F64), op.cast(draw, _F64)
-    lead = op.log(x) - special.digamma(a)
+    count, depth = (64, 40) if draw.dtype == _F64 else (18, 17)
+    lead = op.cast(op.log(op.cast(draw, _F64)) - special.digamma(op.cast(concentration, _F64)), draw.dtype)
     # Bounds on the s at which the density has fallen by exp(-depth), on either side.
-    fixed, start = detached(a), detached(x)
-    gap = start - fixed
-    up = (op.sqrt(gap * gap + start * (2 * depth)) - gap) / start
-    up = op.minimum(up, op.log1p((depth + fixed * up) / start))
-    down = (gap + depth / 2 + op.sqrt((gap + depth / 2) * (gap + depth / 2) + fixed * (2 * depth))) / fixed
-    reach = op.where(lead > 0, up, -down)
-    points, weights = (reshape(hold(one), (count, *(1,) * x.ndim)) for one in np.polynomial.legendre.leggauss(count))
-    s = (points + 1) * 0.5 * reach
-    terms = (lead + s) * op.exp(a * s - x * op.expm1(s)) * weights
-    return op.cast(reduce_sum(terms, (0,), False) * (reach * x * 0.5), draw.dtype)
+    a, x = detached(concentration), detached(draw)
+    relative, slack = (x - a) / a, depth / a
+    up = (op.sqrt(relative * relative + x / a * slack * 2) - relative) * (a / x)
+    up = op.minimum(up, op.log1p((depth + a * up) / x))
+    middle = relative + slack * 0.5
+    reach = op.where(lead > 0, up, -(middle + op.sqrt(middle * middle + slack * 2)))
+    points, weights = (reshape(hold(one.astype(draw.dtype)), (count, *(1,) * x.ndim)) for one in _gauss_rule(count))
+    s = points * reach
+    bend = op.where(abs(s) < 1e-3, special.horner(s, [0, 0, 1 / 2, 1 / 6, 1 / 24]), op.expm1(s) - s)
+    terms = (lead + s) * op.exp((concentration - draw) * s - draw * bend) * weights
+    return reduce_sum(terms, (0,), False) * (reach * draw)
+
+
+@cache
+def _gauss_rule(count: int) -> tuple[Array, Array]:
+    """The points and weights for an integral from 0 to 1."""
+    points, weights = np.polynomial.legendre.leggauss(count)
+    return (points + 1) / 2, weights / 2
 
 
 derivative(_moving_with, lambda g, out, concentration, draw: times(g, _quantile_slope(concentration, out)), None)
@@ -141,12 +149,12 @@ def _poisson_by_inversion(source: Generator, rate: Value) -> Value:
     return count
 
 
-def _log_poisson(count: Value, rate: Value) -> Value:
-    """The logarithm of a count's probability. At huge rates the exact terms cancel, and a series is exact enough."""
-    gap = count - rate
-    relative = gap / rate
-    by_series = (gap * (relative * (1 / 3) - 1) - 1) * relative * 0.5 - op.log(rate * math.tau) * 0.5
-    return op.where(rate < 1e9, count * op.log(rate) - rate - special.log_gamma(count + 1), by_series)
+def _is_below_poisson(level: Value, count: Value, rate: Value) -> Value:
+    """Whether a level is at most a count's probability. By Stirling's series, in a form that outlasts a huge rate."""
+    following = count + 1
+    inverse, gap = 1 / following, following - rate
+    rest = special.horner(inverse * inverse, [1 / 12, -1 / 360, 1 / 1260]) * inverse
+    return op.log(level * level * following * math.tau) * 0.5 <= gap - count * op.log1p(gap * (1 / rate)) - rest
 
 
 def _poisson_by_rejection(source: Generator, rate: Value) -> Value:
@@ -159,8 +167,8 @@ def _poisson_by_rejection(source: Generator, rate: Value) -> Value:
 
     def accepts(keys: Source, place: Value) -> Value:
         count, edge = count_at(place), 0.5 - abs(place)
-        level = op.cast(uniform(keys, rate.shape), _F64) * height / (tails / (edge * edge) + width)
-        return (count >= 0) & (edge > 0) & (op.log(level) <= _log_poisson(count, rate))
+        level = op.cast(uniform(keys, rate.shape), _F64) * height * (edge * edge) / (tails + width * (edge * edge))
+        return (count >= 0) & (edge > 0) & _is_below_poisson(level, count, rate)
 
     return count_at(
         by_rejection(source, rate.shape, _POISSON_ROUNDS, lambda keys: uniform(keys, rate.shape, _F64) - 0.5, accepts)
