@@ -49,10 +49,8 @@ def anchors(kernel: Kernel) -> Anchors:
     offsets: dict[Buffer, list[int]] = {}
     for buffer, offset in starts:
         offsets.setdefault(buffer, []).append(offset)
-    return {
-        (buffer, offset): min(offsets[buffer], key=typical) if len(offsets[buffer]) > _MOST_POINTERS else offset
-        for buffer, offset in starts
-    }
+    lowest = {buffer: min(own, key=typical) for buffer, own in offsets.items() if len(own) > _MOST_POINTERS}
+    return {(buffer, offset): lowest.get(buffer, offset) for buffer, offset in starts}
 
 
 def pointers_of(starts: Anchors) -> list[tuple[Buffer, int]]:
