@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...shapes.dims import Dim
 from ...tensor.containers import Holder, walk
 from ...tensor.tensor import Tensor
 from .constants import differs, is_plain, same
@@ -223,8 +224,10 @@ class Stateless(Attribute):
 
     def guard(self, writer: Writer) -> None:
         value = self.expression(writer)
-        same_kind = f"type({value}) is not {writer.name(type(self.before))} and " * is_plain(self.before)
-        writer.miss_if(f"{same_kind}{writer.name(holds_state)}({value})", f"{self.label} changed")
+        is_new = f"type({value}) is not {writer.name(type(self.before))} and " * is_plain(self.before)
+        if not is_new and all(is_plain(one) or isinstance(one, (tuple, Dim)) for _, one in walk(self.before)):
+            is_new = f"{value} is not {writer.name(self.before)} and "  # a search takes microseconds
+        writer.miss_if(f"{is_new}{writer.name(holds_state)}({value})", f"{self.label} changed")
 
 
 def contents_of(container: Any, base: Any) -> list[Any]:

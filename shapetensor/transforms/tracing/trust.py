@@ -22,6 +22,7 @@ _ASIDE = (
 # The same, of libraries whose other code may hand on users' values.
 _ASIDE_FUNCTIONS = {
     "dataclasses._process_class",
+    "shapetensor.tensor.compounds._origin",  # it searches the whole model, only for a node's label
     *("click.termui.secho", "click.utils.echo", "tqdm.std.tqdm.write"),
     *("rich.print", "rich.console.Console.log", "rich.console.Console.print"),
 }
