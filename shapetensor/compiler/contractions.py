@@ -1,7 +1,7 @@
 """Lowering a contraction: choosing which operand supplies vectors, and with that the result's layout."""
 
 from dataclasses import replace
-from math import ceil, prod
+from math import ceil, inf, prod
 
 from ..primitives.contraction import label_sizes, split_spec
 from ..primitives.elementwise import real_dtype
@@ -40,7 +40,7 @@ def lower_contraction(memory: Memory, node: Node, lanes: int) -> tuple[View, Ker
 
     # What reads the result expects its last axis to be contiguous, unless it is a convolution's: there channels
     # should come last. They lie between the other operand's axes, or that one is read through overlapping windows.
-    channels = [len(theirs) > 1 and min(theirs) < mine[0] < max(theirs) for mine, theirs in (own, own[::-1])]
+    channels = [_lies_between(*own), _lies_between(*own[::-1])]
     if channels.count(True) != 1:
         channels = [not overlaps(access, body.extents) for access in accesses]
     last = max(axis for axis in own[0] + own[1] if domain[axis] > 1)
@@ -97,6 +97,13 @@ def _places(code: list[Instruction]) -> tuple[int, int, int]:
     factors = code[code[total].arguments[0]].arguments
     scalars, vectors = (code[at].arguments[0] if code[at].operation == "convert" else at for at in factors)
     return scalars, vectors, total
+
+
+def _lies_between(mine: list[int], theirs: list[int]) -> bool:
+    """Whether one operand's axes are a convolution's channels among the other's, perhaps with taps interleaved."""
+    return (
+        len(theirs) > 1 and bool(mine) and theirs[0] < mine[0] < theirs[-1] and min(mine[1:], default=inf) > theirs[1]
+    )
 
 
 def _outside(axes: list[int], batch: list[int], strides: list[int]) -> list[int]:

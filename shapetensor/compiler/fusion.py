@@ -5,12 +5,13 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from ..shapes.varying import divides
+from ..shapes.varying import assumed, divides
 from .ir import Access, Buffer, Instruction, Kernel, Store, sources
 from .loops import arranged, by_stride, common_refinement, has_long_columns
 
 _LONGEST = 400  # instructions
 _MOST_STREAMS = 24  # loads and stores
+_MANY_VECTORS = 4096  # elements
 WHOLE_VECTORS = 16  # a loop of a multiple of this fills any processor's vectors
 
 
@@ -68,6 +69,8 @@ class Group:
             return None
         if self.tiled and refined[-1][0] != self.extents[own[-1]] and not divides(WHOLE_VECTORS, refined[-1][0]):
             return None
+        if refined and self._is_cut_short(kernel, refined[-1][0]):
+            return None
         ours: list[tuple[int, int | None, int]] = []
         theirs: list[tuple[int, int | None, int]] = []
         flags = []
@@ -86,6 +89,12 @@ class Group:
         unchanged = tuple(flags) == self.reduced
         members = self.members if unchanged else [member.with_loops(ours, flags) for member in self.members]
         return members, kernel.with_loops(theirs, flags)
+
+    def _is_cut_short(self, kernel: Kernel, last: int) -> bool:
+        """Whether joining a mere copy would cut a long formula's long loop down to a part of a vector."""
+        if assumed(last, WHOLE_VECTORS) >= WHOLE_VECTORS or any(kernel.reduced) or len(kernel.code) == 1:
+            return False
+        return assumed(kernel.extents[-1], 0) >= _MANY_VECTORS and all(len(one.code) == 1 for one in self.members)
 
     def joined(self, is_needed: Collection[Buffer]) -> Kernel:
         """The one nest, storing only the buffers that something else reads."""
@@ -116,9 +125,12 @@ class Group:
         after = [buffer for member in self.members for buffer in member.after]
         nodes = tuple([node for member in self.members for node in member.nodes])
         idle = prod(member.idle for member in self.members)
-        return without_dead_code(
+        kernel = without_dead_code(
             Kernel(self.extents, self.reduced, code, stores, self.tiled, after, idle=idle, nodes=nodes)
         )
+        # A device may join loops, and that must not change how a sum is taken.
+        is_sum = len(self.members) > 1 and any(self.reduced) and not self.tiled
+        return arranged(kernel, range(len(self.extents))) if is_sum else kernel
 
 
 def _following(kernel: Kernel, written: Collection[Buffer]) -> Kernel:

@@ -12,8 +12,9 @@ Item = TypeVar("Item")
 
 RUN = 8
 _MANY_ROWS = 16
-_LONG_ROW = 128
-_BEYOND_NEAREST_CACHE = 1 << 15  # elements
+_LONG_ROW = 32
+_BEYOND_NEAREST_CACHE = 1 << 13  # elements
+_USUAL = 256  # rows or columns, where their number varies
 
 
 def footprint(access: Access, extents: Sizes) -> int:
@@ -84,14 +85,17 @@ def sums_by_runs(extents: Sizes, reduced: Sequence[bool]) -> bool:
     """Whether a nest's sums go down many rows. Whichever kernel has them adds `RUN` terms at a time, then widens."""
     if tuple(reduced[-2:]) != (True, False):
         return False
-    return (varies(extents[-2]) and sum(reduced) == 1) or extents[-2] > RUN  # one run is a plain sum
+    if sum(reduced) > 1:
+        return extents[-2] >= RUN // 2
+    return varies(extents[-2]) or extents[-2] > RUN  # one run is a plain sum
 
 
 def has_long_columns(extents: Sizes, reduced: Sequence[bool]) -> bool:
     """Whether a nest folds so many long rows together that going down each column would miss the cache."""
     if not sums_by_runs(extents, reduced):
         return False
-    rows, columns = (assumed(extent, 2 * _LONG_ROW) for extent in extents[-2:])
+    rows = prod(assumed(extent, _USUAL) for extent, flag in zip(extents, reduced) if flag)
+    columns = assumed(extents[-1], _USUAL)
     return rows >= _MANY_ROWS and columns >= _LONG_ROW and rows * columns >= _BEYOND_NEAREST_CACHE
 
 

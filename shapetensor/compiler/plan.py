@@ -14,6 +14,7 @@ from .expand import FOR_LOOP_NESTS, expanded
 from .ir import Buffer, Plan, Role, View
 from .loop_nests import Lowering, is_row_major
 from .memory import commit_states, plan_arena
+from .recomputation import recomputed
 from .schedule import schedule
 from .simplification import simplify
 from .storage import choose_stored, scatters_in_place
@@ -34,6 +35,7 @@ def plan(graph: Graph, lanes: int, roles: Mapping[int, Role] | None = None) -> P
         given.update(id(node) for node in graph.nodes() if node.primitive is None)
     shared = {key for key, role in roles.items() if role is Role.SHARED}
     roots = simplify(split_complex([*graph.outputs, *(new for _, new in updates), *graph.effects]), given, shared)
+    roots = recomputed(roots) if graph.specialize else roots
     results, new_values = roots[: len(graph.outputs)], roots[len(graph.outputs) :][: len(updates)]
     verified(Graph(graph.arguments, roots))
 

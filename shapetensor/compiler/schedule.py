@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from heapq import heappop, heappush
 
-from ..shapes.varying import assumed
+from ..shapes.varying import assumed, typical
 from .fusion import Group
 from .ir import Buffer, Kernel, Role, Step
 
 _MOST_SIBLINGS = 16
+_LARGE_STATE = 1 << 16  # elements
 _MINOR = 4096  # iterations
 
 
@@ -48,7 +49,8 @@ def schedule(
 class _Queue:
     """The steps whose operands are there, in the order in which the program made them.
 
-    Minor work comes first, so that it never holds back a step that could join the one before it. A step
+    Minor work comes first, so that it never holds back a step that could join the one before it. So does the
+    update of a large state, which finds its gradient still in the cache and frees it. A step
     that computes a state's new value is held, if anything else can run, until the old value has been read
     and, if states are `atomic`, nothing can raise any more: it can then write in place.
     """
@@ -74,6 +76,8 @@ class _Queue:
                 self.readers[buffer].append(number)
             for buffer in set(step.writes()):
                 writers[buffer].append(number)
+        large = [new for new in replaces if atomic and typical(new.size) >= _LARGE_STATE]
+        self._updates = {number for new in large for number in writers[new]}
         last_risks = [number for number, step in enumerate(steps) if atomic and step.may_raise][-_MOST_SIBLINGS:]
         for new, state in replaces.items():
             # A carry's two buffers can take turns, so waiting pays only if it spares a copy of the old value.
@@ -91,7 +95,7 @@ class _Queue:
             heappush(self._held, number)
             return False
         self.ready.add(number)
-        heappush(self._heap, (not _is_minor(self.steps[number]), number))
+        heappush(self._heap, (not (number in self._updates or _is_minor(self.steps[number])), number))
         return True
 
     def next(self) -> int | None:

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from ..dtypes import FLOATS
-from ..shapes.varying import assumed, larger, of_sizes, smaller, varies
+from ..shapes.varying import assumed, larger, of_sizes, smaller, typical, varies
 from .ir import Access, Buffer, Instruction, Kernel, Store, dense_strides
 from .loops import arranged, footprint
 from .stencils import stencil_operands
@@ -14,6 +14,8 @@ from .stencils import stencil_operands
 _WORTH_SHARING = 1 << 16  # iterations
 _BEYOND_CACHE = 1 << 22
 _PARTS = 16
+_MOST_PARTS = 128  # of a product that reads so much that fewer would not fit the cache
+_CACHED_PART = 1 << 17  # elements
 _SHORT = 16  # a loop that cannot fill a vector
 _ROW_BLOCK = 256  # neighbouring columns that one task should keep to itself
 
@@ -50,7 +52,8 @@ def in_stages(kernel: Kernel) -> list[Kernel]:
 @of_sizes
 def _product_parts(results: int, terms: int, columns: int, read: int, down_the_batch: bool) -> int:
     if down_the_batch and terms >= 256 and read >= max(4 * results, 2 * _WORTH_SHARING):
-        return max(2, 1 << (min(read // (2 * results), terms // 64, _PARTS).bit_length() or 1) - 1)
+        most = max(_PARTS, min(read // _CACHED_PART, read // (4 * results), _MOST_PARTS))
+        return max(2, 1 << (min(read // (2 * results), terms // 64, most).bit_length() or 1) - 1)
     # A few rows of many columns are shared by columns.
     has_few_results = results <= 4 * terms and (columns <= _ROW_BLOCK or results >= 4 * _SHORT * columns)
     is_deep = terms >= 1024 and has_few_results and results * terms >= 16 * _WORTH_SHARING
@@ -83,7 +86,18 @@ def _has_short_rows(size: int, rows: int, columns: int) -> bool:
 def _across_cores(kernel: Kernel, most: int) -> list[Kernel]:
     loops = kernel.reduced_loops
     number, parts = _division(most, *(kernel.extents[loop] for loop in loops))
+    if number and kernel.tiled:
+        # A small batch stays outermost, so that a thread can still take one element of it through a band.
+        by_element, rest = _two_stages(kernel, loops[0], batch := kernel.extents[loops[0]], inner=False)
+        return [*_across_cores(by_element, larger(most // batch, 2)), rest]
     return _two_stages(kernel, loops[number], parts, inner=False)
+
+
+def _outer_loops(kernel: Kernel, loop: int) -> int:
+    """How many of the first loops are kept, and lie outside this one in all that is read along it."""
+    loads = [one for one in kernel.loads() if one.strides[loop]]
+    outside = (all(typical(one.strides[own]) > typical(one.strides[loop]) for one in loads) for own in range(loop))
+    return next((own for own, flag in enumerate(outside) if kernel.reduced[own] or not flag), loop)
 
 
 @of_sizes
@@ -102,10 +116,10 @@ def _two_stages(kernel: Kernel, loop: int, parts: int, *, inner: bool) -> list[K
     is_plain_sum = total.detail == "sum" and total.dtype in FLOATS and not (kernel.tiled or stencil_operands(kernel))
     dtype = np.dtype(np.float64) if is_plain_sum else total.dtype
     each, rest = divmod(kernel.extents[loop], parts)
-    kept = kernel.kept_loops
+    kept, outer = kernel.kept_loops, _outer_loops(kernel, loop)
 
     # The second stage has the kept loops, and one loop over the parts and the leftover terms' result.
-    place = sum(other < loop for other in kept) if inner else 0
+    place = sum(other < loop for other in kept) if inner else outer
     extents = [kernel.extents[other] for other in kept]
     extents.insert(place, parts + smaller(rest, 1))
     room = (*extents[:place], parts + assumed(smaller(rest, 1), 1), *extents[place + 1 :])
@@ -117,7 +131,7 @@ def _two_stages(kernel: Kernel, loop: int, parts: int, *, inner: bool) -> list[K
         loops: list[tuple[int, int | None, int]] = [(extent, old, 1) for old, extent in enumerate(kernel.extents)]
         flags = list(kernel.reduced)
         loops[loop] = (length, loop, count if inner else 1)
-        at = loop + 1 if inner else 0
+        at = loop + 1 if inner else outer
         loops.insert(at, (count, loop, 1 if inner else length))
         flags.insert(at, False)
         shifted = kernel.with_accesses(

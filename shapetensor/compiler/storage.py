@@ -40,6 +40,11 @@ def viewed(node: Node) -> Node:
     return node
 
 
+def _read(node: Node) -> Sequence[Node]:
+    """The operands whose elements a node needs: `fresh` only waits for its second."""
+    return node.operands[:1] if node.primitive is layout.fresh else node.operands
+
+
 class _Formula(NamedTuple):
     """What computing a node inline takes."""
 
@@ -61,7 +66,7 @@ class _Early:
         for node in nodes:
             ready = max((self._ready[id(operand)] for operand in node.operands), default=0)
             self._ready[id(node)] = ready + (node.primitive is contract)
-            for operand in node.operands:
+            for operand in _read(node):
                 while True:  # a use of a view is a use of what it shows
                     self._last_use[id(operand)] = max(self._last_use.get(id(operand), 0), ready)
                     if operand.primitive is None or operand.primitive.kind is not Kind.VIEW:
@@ -120,7 +125,7 @@ def choose_stored(nodes: Sequence[Node], roots: Sequence[Node]) -> set[int]:
             continue
         assert node.primitive is not None
         cost, depth, reads = cost_of(node.primitive.name), 0, set[int]()
-        for operand in {id(operand): operand for operand in node.operands}.values():
+        for operand in {id(operand): operand for operand in _read(node)}.values():
             formula = _Formula(0, 0, frozenset([id(operand)])) if id(operand) in stored else formulas[id(operand)]
             cost, depth = min(cost + formula.cost, 1 << 20), max(depth, formula.depth + 1)
             if node.primitive.kind is Kind.VIEW or not _is_spread(operand, node):
@@ -158,7 +163,7 @@ def _find_reuse(nodes: Sequence[Node], required: set[int]) -> tuple[set[int], se
         is_view = node.primitive is not None and node.primitive.kind is Kind.VIEW
         if key in required or not (is_view or (len(mine) == 1 and key not in repeated)):
             mine = {key}
-        for place, operand in enumerate(node.operands):
+        for place, operand in enumerate(_read(node)):
             theirs = owners.setdefault(id(operand), set())
             if node.primitive is layout.assemble:
                 theirs.add(hash((key, place)))  # each piece has a nest of its own

@@ -11,8 +11,9 @@ from .positions import Index, Linear
 def lower_mix(memory: Memory, node: Node) -> tuple[View, Kernel]:
     """Where the node is stored, and the nest that writes it."""
     (source,), matrix, axes = node.operands, node.params["matrix"], node.params["axes"]
-    # Mixed axes that are not neighbours are about to be merged with the others, and must leave no gaps.
-    view = spaced_view(node.shape, node.dtype, range(node.ndim), axes[-1:] if axes[-1] - axes[0] < len(axes) else ())
+    # Mixed axes that are not neighbours, or one that shrinks, are about to merge with others: they leave no gaps.
+    is_merged = axes[-1] - axes[0] >= len(axes) if axes[1:] else len(matrix) < len(matrix[0])
+    view = spaced_view(node.shape, node.dtype, range(node.ndim), () if is_merged else axes[-1:])
     stores: list[Store] = []
 
     def write(body: Body) -> list[int]:

@@ -72,3 +72,18 @@ def test_a_depthwise_convolution_does_not_depend_on_the_threads():
             results.append(check((8, 20, 18, 18), 20, 3, padding=1, groups=20))
     for one, other in zip(*results):
         np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"shape": (2, 64, 2500), "outputs": 80, "kernel": 3, "padding": 1},
+        {"shape": (3, 96, 1100), "outputs": 64, "kernel": 3, "padding": 64, "dilation": 64},
+        {"shape": (2, 128, 1000), "outputs": 128, "kernel": 2, "dilation": 3},
+        {"shape": (4, 64, 700), "outputs": 64, "kernel": 5, "padding": 4, "dilation": 2},
+        {"shape": (2, 48, 31, 40), "outputs": 64, "kernel": 3, "padding": 2, "dilation": 2},
+        {"shape": (4, 64, 20, 23), "outputs": 48, "kernel": 5, "padding": 2},
+    ],
+)
+def test_tiles_of_lines_dilations_and_other_kernels(settings):
+    check(**settings, mentions="multiply_add")

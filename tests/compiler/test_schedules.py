@@ -1,11 +1,14 @@
 """Each way of running large work on the CPU, at drawn sizes, against NumPy in double precision."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import shapetensor as st
 from shapetensor import nn, optim
+from shapetensor.compiler import recomputation
 from shapetensor.devices.cpu import CPU
 from shapetensor.devices.cpu.runtime import dispatcher, native, object_code
 from shapetensor.devices.cpu.target import Target, host
@@ -291,3 +294,42 @@ def test_an_axis_of_size_one_does_not_stand_in_for_the_columns():
     spec, first, second = "emda,bamc->abcde", generator.random((1, 4, 8, 8)), generator.random((8, 8, 4, 4))
     found = st.jit(lambda x, y: st.einsum(spec, x, y))(dev.tensor(first), dev.tensor(second))
     assert_close(found, np.einsum(spec, first, second))
+
+
+@pytest.mark.parametrize("shape", [(4, 32, 48, 48), (16, 24, 5, 7), (3, 20, 4000)])
+@pytest.mark.parametrize("groups", [0, 4])
+def test_norms_over_places(shape, groups):
+    generator = np.random.default_rng(0)
+    x, cotangent, weight = normal(generator, *shape) + 300, normal(generator, *shape), normal(generator, shape[1])
+    layer = nn.GroupNorm(groups, shape[1]) if groups else (nn.BatchNorm1d, nn.BatchNorm2d)[len(shape) - 3](shape[1])
+    layer.weight.assign(dev.tensor(weight))
+
+    split, axes = (shape[0], groups or shape[1], -1), (2,) if groups else (0, 2)
+    wide, by_channel = x.astype(float).reshape(split), weight.reshape(-1, *[1] * (len(shape) - 2))
+    scale = (wide.var(axes, keepdims=True) + 1e-5) ** -0.5
+    standard, g = (wide - wide.mean(axes, keepdims=True)) * scale, (cotangent * by_channel).reshape(split)
+    to_x = (g - g.mean(axes, keepdims=True) - standard * (g * standard).mean(axes, keepdims=True)) * scale
+    others, standard = (0, *range(2, len(shape))), standard.reshape(shape)
+    expected = standard * by_channel, to_x.reshape(shape), (cotangent * standard).sum(others), cotangent.sum(others)
+
+    def both_directions(x, cotangent):
+        y = layer(x.trace().trace(train=True))
+        gradients = (y * cotangent).sum().backward()
+        return y.detach(), *map(gradients.get, (x, layer.weight, layer.bias))
+
+    for results in both_ways(both_directions, x, cotangent):
+        for found, wanted in zip(results, expected, strict=True):
+            assert_close(found, wanted, 1e-4)
+
+
+def test_recomputing_saves_memory_and_changes_no_bit(monkeypatch):
+    units = ((nn.Conv2d(16, 16, 1), nn.BatchNorm2d(16), nn.SiLU()) for _ in range(8))
+    model = nn.Sequential(*(layer for unit in units for layer in unit))
+    x, found = dev.tensor(normal(np.random.default_rng(0), 4, 16, 32, 32)), []
+    for wait in (1 << 19, 1 << 60):
+        monkeypatch.setattr(recomputation, "_LONG_WAIT", wait)
+        gradient = st.jit(lambda x: model(x.trace().trace(train=True)).square().sum().backward().get(x))
+        temporaries = re.search(r"([\d,]+) bytes of temporaries", st.program(gradient, x))[1]
+        found.append((int(temporaries.replace(",", "")), gradient(x).numpy()))
+    assert found[0][0] < 0.8 * found[1][0]
+    np.testing.assert_array_equal(found[0][1], found[1][1])

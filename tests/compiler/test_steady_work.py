@@ -116,3 +116,11 @@ def test_a_constant_weight_is_packed_once():
     predict = st.jit(lambda x: x @ (held * 2).permute((1, 0)))
     np.testing.assert_allclose(predict(x).numpy(), np.ones((9, 200)) @ weight.T * 2, atol=1e-4)
     assert "only when a state has changed" in str(st.program(predict, x))
+
+
+def test_packing_keeps_apart_columns_that_the_result_does_not_join():
+    weight = np.random.default_rng(0).standard_normal((40, 90, 11, 3), np.float32)
+    held, x = nn.Buffer(dev.tensor(weight)), dev.ones((9, 40))
+    predict = st.jit(lambda x: st.einsum("ik,kab->iab", x, held[:, :, 0]).pad(((0, 0), (0, 0), (1, 1))))
+    expected = np.pad(np.broadcast_to(weight[:, :, 0].sum(0), (9, 90, 3)), [(0, 0), (0, 0), (1, 1)])
+    np.testing.assert_allclose(predict(x).numpy(), expected, atol=1e-4)

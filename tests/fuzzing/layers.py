@@ -27,10 +27,13 @@ def convolution(rng, shape):
     if rng.random() < 0.2:
         groups = rng.choice([1, shape[1], shape[1], shape[1] // (2 - shape[1] % 2)])
         return _layer(f"{name}({shape[1]}, {shape[1]}, 3, padding=1, groups={groups})", "x = x + m(x).tanh()")
-    kernel, stride = rng.choice([(3, 1), (3, 1), (3, 1), (3, 2), (1, 1), (2, 2)])
+    kernel, stride = rng.choice([(3, 1), (3, 1), (3, 1), (3, 2), (1, 1), (2, 2), (2, 1), (5, 1)])
+    dilation = rng.choice([1, 1, 1, 2, 3]) if min(shape[2:]) > 3 * (kernel - 1) else 1
+    if kernel > min(shape[2:]):
+        return None
     paddings = range(kernel // 2 + 1) if "Transpose" in name else [0, 1, 1, 2, 3]
     padding = tuple(rng.choices(paddings, k=len(shape) - 2))
-    return _layer(f"{name}({shape[1]}, {rng.choice(_WIDTHS[:6])}, {kernel}, {stride}, {padding})")
+    return _layer(f"{name}({shape[1]}, {rng.choice(_WIDTHS[:6])}, {kernel}, {stride}, {padding}, dilation={dilation})")
 
 
 def norm(rng, shape):

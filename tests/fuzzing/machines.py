@@ -21,7 +21,10 @@ from shapetensor.primitives.values import LARGE
 # Each is lowered or not by a draw of its own, since one path may hide another.
 _LOWERED = {
     "compiler.loops": {"_MANY_ROWS": 3, "_LONG_ROW": 8, "_BEYOND_NEAREST_CACHE": 64},
-    "compiler.stages": {"_WORTH_SHARING": 256, "_BEYOND_CACHE": 4096},
+    "compiler.stages": {"_WORTH_SHARING": 256, "_BEYOND_CACHE": 4096, "_CACHED_PART": 64},
+    "compiler.recomputation": {"LARGE": 16, "_LONG_WAIT": 64},
+    "compiler.schedule": {"_LARGE_STATE": 16},
+    "compiler.expand.norms": {"_FEWEST_PLACES": 2, "_PART_BYTES": 256},
     "compiler.storage": {"LARGE": 16},
     "devices.cpu.backend": {"_RESIDENT_FROM": 2},
     "devices.cpu.kernels.product_blocks": {"_PACKED_BYTES": 4096, "_MOST_TERMS": 12, "NEAR_ROWS_BYTES": 64},
@@ -33,6 +36,7 @@ _LOWERED = {
     "devices.cpu.passes.bands": {
         "_WORTH_STARTING": 16,
         "_CACHED_BYTES": 2048,
+        "_MOST_INNER_BYTES": 4096,
         "_SMALLEST_SLICE_BYTES": 64,
         "_MOST_OVERHEAD": float("inf"),
     },
@@ -47,7 +51,8 @@ _LOWERED = {
     "compiler.expand.winograd": {
         "_FEWEST_CHANNELS": 1,
         "_BLOCK": 8,
-        "_cycles": lambda x, shape, outputs, side: -(side * x.size % 5),
+        "_RUN": 2,
+        "_cycles": lambda tiling, batch, *channels: -(tiling.side * batch * sum(tiling.outputs) % 7),
     },
 }
 _PROCESSORS = {"haswell": "+avx2,+fma,+f16c", "x86-64": "+sse2"}

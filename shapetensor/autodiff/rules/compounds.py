@@ -3,13 +3,14 @@
 from typing import Any
 
 from ...compiler.expand import better_form
+from ...compiler.expand.norms import by_channel, first_place, summed_over_places
 from ...compounds.attention import attend, attend_backward
 from ...compounds.compound import Compound
 from ...compounds.convolution import convolve, convolve_transposed, correlate
 from ...compounds.normalization import normalize, normalize_by
 from ...compounds.pooling import adaptive_pool, global_pool, pool
 from ...primitives.elementwise import chain, widen
-from ...primitives.reductions import reduce_mean
+from ...primitives.reductions import reduce_mean, reduce_sum, shared_out, term_count
 from ...primitives.values import LIVE, NO_MARKS, Sizes, Tracked, Value, detached, flags_of, passed_on
 from ..tape import JointRule, Shares, backpropagate, derivative, joint_derivative
 
@@ -51,6 +52,8 @@ def _normalize(
     wanted: list[bool], g: Value, out: Any, x: Value, eps: Value, *affine: Value, axes: Sizes, centred: bool, **_: Any
 ) -> Shares:
     g, scale = widen(g), out[1]
+    if centred and (first := first_place(x, affine, axes)):
+        return _through_places(g, x, scale, out[2], affine, axes, first)
     standard = (widen(x) - out[2] if centred else widen(x)) * scale
     to_affine = [chain(g, standard), g] if affine else []
     if affine:
@@ -60,6 +63,24 @@ def _normalize(
     if centred:
         g = g - reduce_mean(g, axes=axes, keep=True)
     return [chain(g - chain(standard, along), scale), to_eps, *to_affine]
+
+
+def _through_places(
+    g: Value, x: Value, scale: Value, mean: Value, affine: tuple[Value, ...], axes: Sizes, first: int
+) -> Shares:
+    """The same, where the weights are constant over the axes from `first` on: two sums of those give all the rest."""
+    standard = (widen(x) - by_channel(mean, affine)) * by_channel(scale, affine)
+    sums = [summed_over_places(term, first) for term in (chain(g, standard), g)]
+    others, count = tuple([axis for axis in axes if axis < first]), term_count(x.shape, axes)
+    if affine:  # what the weights do not tell apart is summed once, for them and for the input
+        sizes = (*[1] * (x.ndim - affine[0].ndim), *affine[0].shape)
+        shared = tuple([axis for axis in others if sizes[axis] == 1])
+        sums = [reduce_sum(one, shared, True) if shared else one for one in sums]
+    weighted = (chain(one, widen(affine[0])) if affine else one for one in sums)
+    along, level = (chain(reduce_sum(one, others, True), scale) for one in weighted)
+    slope, offset = (by_channel(shared_out(one, count), affine) for one in (along, level))
+    to_x = chain(g, scale * widen(affine[0]) if affine else scale) - offset - chain(standard, slope)
+    return [to_x, chain(along, scale * -0.5), *sums[: len(affine)]]
 
 
 _attach(attend, _attend)

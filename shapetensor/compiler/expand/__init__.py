@@ -6,11 +6,12 @@ from typing import Any, TypeAlias
 from ...compounds.attention import attend, attend_backward
 from ...compounds.compound import Compound, Formula
 from ...compounds.convolution import convolve, convolve_transposed, correlate
+from ...compounds.normalization import normalize
 from ...graph.graph import Graph
 from ...primitives.primitive import Primitive, pick
 from ...primitives.quiet import QUIET
 from ...primitives.values import Node, Value, as_node
-from . import attention, winograd
+from . import attention, norms, winograd
 from .groups import in_lanes
 
 # From a compound's operands and params, to an equal formula that is better at their sizes, if there is one.
@@ -25,6 +26,7 @@ FOR_LOOP_NESTS: Forms = {
     convolve: _either(winograd.convolution_form, in_lanes(convolve.kernel, 0, 1)),
     convolve_transposed: _either(winograd.transposed_form, in_lanes(convolve_transposed.kernel, 0, 1)),
     correlate: _either(winograd.correlation_form, in_lanes(correlate.kernel, 1, 0)),
+    normalize: norms.form,
     attend: attention.forward_form,
     attend_backward: attention.backward_form,
 }

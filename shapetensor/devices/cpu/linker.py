@@ -96,24 +96,34 @@ class Linker:
         slots = {buffer: slot for slot, buffer in enumerate(buffers_of(word), ARENA)}
         return self._kept(self._entry(word, lambda buffer: (slots[buffer.alias or buffer], 0)))
 
-    def _band_arguments(self, band: Band, place: Place) -> int:
+    def _band_arguments(self, band: Band, place: Place, start: int = 0) -> int:
+        """One inside another has its scratch memory from `start` on, and runs all its tasks in one call."""
         slots = {window: slot for slot, window in enumerate(band.windows, 1)}
-        table = ceiling(max(self._emitted[kernel].scratch_bytes for kernel in band.kernels), ALIGNMENT) * ALIGNMENT
+        table = start or max(self._emitted[kernel].scratch_bytes for kernel in band.kernels)
+        table = ceiling(table, ALIGNMENT) * ALIGNMENT
         private = table + ceiling(8 * (len(slots) + 1), ALIGNMENT) * ALIGNMENT
-        self._reserve(private + band.private_bytes)
+        self._reserve(end := private + band.private_bytes)
         sources, columns = [], []
         for buffer, shift in band.windows.values():
             slot, offset = place(buffer)
             sources.append(slot)
-            columns.append(
-                [offset + start for start in (band.cut.offsets(shift) * real_dtype(buffer.dtype).itemsize).tolist()]
-            )
-        words = [table, private, len(slots), self._kept(sources), self._kept([*chain(*zip(*columns))])]
+            starts = (band.cut.offsets(shift) * real_dtype(buffer.dtype).itemsize).tolist()
+            columns.append([offset + one for one in starts])
+        offsets = self._kept([*chain(*zip(*columns))])
+        words = [table, private, len(slots), self._kept(sources), offsets, band.cut.tasks if start else 1]
+
+        def inside(buffer: Buffer) -> tuple[int, int]:
+            return (slots[buffer], 0) if buffer in slots else (0, buffer.address)
+
         entries = [
-            self._linked(kernel, lambda one: (slots[one], 0) if one in slots else (0, one.address))
-            for kernel in band.kernels
+            (dispatcher().band, self._band_arguments(one, inside, end))
+            if isinstance(one, Band)
+            else self._linked(one, inside)
+            for one in band.steps or band.kernels
         ]
-        return self._kept([*words, *self._sequence(band, band.members, entries)])
+        whole: dict[Work, Work] = dict(zip(band.kernels, band.members))
+        timed = [whole.get(one, one) for one in band.steps] or band.members
+        return self._kept([*words, *self._sequence(band, timed, entries)])
 
     def _reserve(self, scratch_bytes: int) -> None:
         (self.sizing if varies(scratch_bytes) else POOL).reserve(scratch_bytes)

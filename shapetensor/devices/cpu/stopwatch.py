@@ -48,9 +48,15 @@ class Stopwatch:
     def laps(self) -> Iterator[tuple[Work, float]]:
         """The seconds of each step in the last run, in order. Kernels share their band's time as they did its work."""
         for step, nanoseconds in self._taken(None):
-            inner = self._taken(step) if step in self._readings else [(step, 1)]
-            total = sum(part for _, part in inner) or 1
-            yield from ((one, nanoseconds * part / total / 1e9) for one, part in inner)
+            yield from self._shares(step, nanoseconds / 1e9)
+
+    def _shares(self, step: Work, seconds: float) -> Iterator[tuple[Work, float]]:
+        if step not in self._readings:
+            yield step, seconds
+            return
+        total = sum(part for _, part in self._taken(step)) or 1
+        for one, part in self._taken(step):
+            yield from self._shares(one, seconds * part / total)
 
     def reset(self) -> None:
         """Get ready for a run."""

@@ -10,7 +10,7 @@ from ....compiler.loops import RUN, has_long_columns
 from ....compiler.rows import plan_row
 from ....dtypes import FLOATS
 from ....primitives.values import NumpyDtype
-from ....shapes.varying import larger, smaller
+from ....shapes.varying import assumed, larger, smaller
 from ...llvm import memory
 from ...llvm.code import BOOL, F64, Integer, Register, Variable
 from ...llvm.conversions import convert, in_registers
@@ -24,6 +24,7 @@ from .streams import LIGHT, distant_loads, native_width
 
 _WIDEST_BLOCK = 2048  # columns, whose totals then stay in the nearest cache
 _NARROWEST_BLOCK = 256
+_AHEAD = 4096  # bytes, at least
 _TOTALS_BYTES = 8 * _WIDEST_BLOCK
 
 
@@ -38,15 +39,17 @@ def emit_columns(kernel: Kernel, frame: CpuFrame, threads: int) -> Emitted:
     code, extents, cost = frame.code, kernel.extents, total_cost(kernel.code)
     *outer, along = kernel.kept_loops
     native, lines = native_width(kernel, frame), [extents[loop] for loop in outer]
-    width = native * (4 if cost <= LIGHT else 1)
+    width = native * (4 if cost <= LIGHT and assumed(extents[along], _WIDEST_BLOCK) >= 16 * native else 1)
     wanted = chunk_count(kernel.size * (cost + 2) / 2 / native, threads)
     block = ceiling(extents[along], ceiling(smaller(wanted, threads), prod(lines)))
-    block = ceiling(smaller(larger(block, _NARROWEST_BLOCK), _WIDEST_BLOCK), width) * width
+    narrowest = _NARROWEST_BLOCK // 4 if outer else _NARROWEST_BLOCK
+    block = ceiling(smaller(larger(block, narrowest), _WIDEST_BLOCK), width) * width
     units = Units(lines, [ceiling(extents[along], block)], wanted)
 
     scope, down = Scope(frame, kernel), kernel.reduced_loops[-1]
     for at in distant_loads(kernel):  # what is asked for ahead is the same place in the next rows
-        scope.ahead[at] = frame.size(RUN * kernel.code[at].detail.strides[down] * kernel.code[at].dtype.itemsize)
+        run = RUN * kernel.code[at].detail.strides[down] * kernel.code[at].dtype.itemsize
+        scope.ahead[at] = frame.size(run * ceiling(_AHEAD, max(abs(assumed(run, _AHEAD)), 1)))
     scope.hoist(range(len(kernel.code)))
     with units.of_this_chunk(frame) as (*positions, number):
         for loop, position in zip(outer, positions):

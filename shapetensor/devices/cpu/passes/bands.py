@@ -18,6 +18,7 @@ from .slices import Cut, Shift, Slicing, Stripe, slicings
 
 _WORTH_STARTING = 1 << 15  # elements
 _CACHED_BYTES = 512 << 10  # what a kernel should touch in one slice
+_MOST_INNER_BYTES = 768 << 10  # what a kernel may touch in one slice of a band inside another
 _SMALLEST_SLICE_BYTES = 128 << 10
 _LARGEST_SLICE_BYTES = 12 << 20
 _MOST_OVERHEAD = 0.12
@@ -30,7 +31,8 @@ class Band:
     """`kernels` do one task of the work of `members`, on buffers of their own.
 
     Each of those is either in `windows`, a part of another buffer that moves with the slice, or private, and
-    then lies at its address in `private_bytes` of the thread's scratch memory.
+    then lies at its address in `private_bytes` of the thread's scratch memory. Where a task is too large for the
+    cache, it runs some of its kernels in bands of their own: then it has `steps`.
     """
 
     members: Sequence[Kernel | Loop]
@@ -38,6 +40,7 @@ class Band:
     kernels: Sequence[Kernel | Loop]
     windows: dict[Buffer, tuple[Buffer, Shift]]
     private_bytes: int
+    steps: "Sequence[Kernel | Loop | Band]" = ()
 
     def reads(self) -> list[Buffer]:
         return [buffer for buffer, _ in self.windows.values()]
@@ -80,9 +83,9 @@ class _Option:
 class _Growing(_Touched):
     """A band that may still take in more kernels."""
 
-    def __init__(self, threads: int, resident: Collection[Kernel]) -> None:
+    def __init__(self, threads: int, resident: Collection[Kernel], is_inner: bool) -> None:
         super().__init__()
-        self.threads, self.resident = threads, resident
+        self.threads, self.resident, self.is_inner = threads, resident, is_inner
         self.options: dict[Cut, _Option] = {}
         self.largest, self.is_connected = 0, False
 
@@ -90,7 +93,7 @@ class _Growing(_Touched):
         writes, fitting, moved = _buffers(kernel.writes()), {}, _bytes_touched(kernel)
         for cut, slicing in slicings(kernel, self.threads).items():
             option = self.options.get(cut) if self.kernels else _Option()
-            if not option or moved > cut.tasks * _LARGEST_SLICE_BYTES:
+            if not option or moved > cut.tasks * (_MOST_INNER_BYTES if self.is_inner else _LARGEST_SLICE_BYTES):
                 continue
             if kernel.tiled and not _is_efficient(slicing, cut, kernel in self.resident):
                 continue
@@ -116,11 +119,11 @@ class _Growing(_Touched):
 
     def finished(self, users: Counter[Buffer]) -> Sequence[Step | Band]:
         """`users` counts the steps of the whole program that touch each buffer."""
-        if not self.is_connected:
+        if not self.is_connected or (self.is_inner and self.largest <= _MOST_INNER_BYTES):
             return self.kernels
         cuts = sorted(self.options, key=lambda cut: (cut.tasks, cut.tasks * cut.together / cut.slices))
         # Slices that fit the cache, and enough of them to balance the threads unless they would get tiny.
-        enough = min(4 * self.threads, self.largest // _SMALLEST_SLICE_BYTES)
+        enough = 1 if self.is_inner else min(4 * self.threads, self.largest // _SMALLEST_SLICE_BYTES)
         cut = next((one for one in cuts if one.tasks >= enough and self.options[one].bytes <= _CACHED_BYTES), cuts[-1])
         option, inside = self.options[cut], _users(self.kernels)
         private = {
@@ -139,12 +142,28 @@ class _Growing(_Touched):
                 return access._replace(buffer=private.get(buffer) or windows.setdefault(key, window))
 
             kernel = slicing.kernel.with_accesses(
-                moved, extents=slicing.task_extents(cut.together), whole_size=slicing.kernel.size
+                moved,
+                extents=slicing.task_extents(cut.together),
+                whole_size=slicing.kernel.whole_size or slicing.kernel.size,
             )
             return arranged(kernel, range(len(kernel.extents)))
 
         kernels = [*map(sliced, option.slicings)]
-        return [Band(self.kernels, cut, kernels, {window: key for key, window in windows.items()}, plan_arena(kernels))]
+        band = Band(self.kernels, cut, kernels, {window: key for key, window in windows.items()}, 0)
+        if not self.is_inner and option.bytes > _MOST_INNER_BYTES:
+            self._cut_again(band, kernels)
+        band.private_bytes = plan_arena(band.steps or kernels)
+        return [band]
+
+    def _cut_again(self, band: Band, kernels: list[Kernel]) -> None:
+        resident = {own for own, member in zip(kernels, self.kernels) if member in self.resident}
+        steps = [one for one in in_bands(kernels, 1, resident, is_inner=True) if isinstance(one, (Kernel, Band))]
+        if inner := dict(pair for one in steps if isinstance(one, Band) for pair in zip(one.members, one.kernels)):
+            band.kernels, band.steps = [inner.get(kernel, kernel) for kernel in kernels], steps
+            whole = dict(zip(band.kernels, band.members))
+            for one in steps:
+                if isinstance(one, Band):
+                    one.members = [whole[kernel] for kernel in one.kernels]
 
 
 def _bytes_touched(kernel: Kernel) -> int:
@@ -174,10 +193,12 @@ def _users(steps: Sequence[Step]) -> Counter[Buffer]:
     return Counter(buffer for step in steps for buffer in _buffers([*step.reads(), *step.writes()]))
 
 
-def in_bands(steps: Sequence[Step], threads: int, resident: Collection[Kernel]) -> list[Step | Band]:
+def in_bands(
+    steps: Sequence[Step], threads: int, resident: Collection[Kernel], *, is_inner: bool = False
+) -> list[Step | Band]:
     """The steps with bands in place of some. Lesser kernels that would break a band run before or after it."""
     users, on_weights, result = _users(steps), _on_weights(steps), list[Step | Band]()
-    band, postponed = _Growing(threads, resident), _Touched()
+    band, postponed = _Growing(threads, resident, is_inner), _Touched()
 
     def place(kernel: Kernel) -> bool:
         """Find a place in or around the open band."""
@@ -207,7 +228,7 @@ def in_bands(steps: Sequence[Step], threads: int, resident: Collection[Kernel]) 
             if movable and place(movable):
                 continue
             result += [*band.finished(users), *postponed.kernels]
-            band, postponed = _Growing(threads, resident), _Touched()
+            band, postponed = _Growing(threads, resident, is_inner), _Touched()
         if not (movable and _work(movable) >= _WORTH_STARTING and band.try_to_add(movable)):
             result.append(step)
     return [*result, *band.finished(users), *postponed.kernels]

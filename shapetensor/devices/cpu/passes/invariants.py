@@ -54,7 +54,7 @@ def is_scattered(product: Kernel) -> bool:
 
 def _in_panels(kernel: Kernel, target: Target) -> tuple[Kernel, list[int]]:
     """A product with its columns in panels, if whole vectors divide them, and the order of its loops in a copy."""
-    scalars, vectors, total = operands_of(kernel)
+    _, vectors, total = operands_of(kernel)
     *outer, along = kernel.kept_loops
     columns, dtype = kernel.extents[along], kernel.code[total].dtype
     heights = [assumed(kernel.extents[loop], USUAL_ROWS) for loop in outer if not vectors.strides[loop]] or [1]
@@ -63,11 +63,8 @@ def _in_panels(kernel: Kernel, target: Target) -> tuple[Kernel, list[int]]:
     cycles = [min(choose_tile(target, dtype, rows, one, True)[1] / rows / one for rows in heights) for one in widths]
     # Programs for different numbers of rows share a copy if they agree, so only a clear gain changes the choice.
     width = next((one for one, own in zip(widths, cycles) if own <= 1.15 * min(cycles)), None)
-    if width is None:
-        order = sorted(range(len(kernel.extents)), key=lambda loop: (not scalars.strides[loop], kernel.reduced[loop]))
-        return kernel, order
     loops: list[tuple[int, int | None, int]] = [(extent, loop, 1) for loop, extent in enumerate(kernel.extents)]
-    if width < columns:
+    if width is not None and width < columns:
         loops[along : along + 1] = [(columns // width, along, width), (width, along, 1)]
         kernel = kernel.with_loops(loops, (False, *kernel.reduced))
     *outer, along = kernel.kept_loops

@@ -42,8 +42,8 @@ PROGRAM_SHARED, PROGRAM_TABLE, PROGRAM_STEPS = range(3)
 
 # A band's arguments, after which come two for each kernel: its address and its arguments. Its kernels get a table
 # of their own, in scratch memory, whose first slot is for the private buffers. For each other slot there is a slot
-# of the program's table, and for each slice a row of byte offsets from those.
-BAND_TABLE, BAND_PRIVATE, BAND_SLOTS, BAND_SOURCES, BAND_OFFSETS, BAND_KERNELS = range(6)
+# of the program's table, and for each slice a row of byte offsets from those. One call runs so many slices.
+BAND_TABLE, BAND_PRIVATE, BAND_SLOTS, BAND_SOURCES, BAND_OFFSETS, BAND_SLICES, BAND_KERNELS = range(7)
 
 _SPINS_BEFORE_PARKING = 20_000  # about half a millisecond, which spans the Python between two steps
 _SPINS_BEFORE_SLEEPING = 8_000
@@ -240,10 +240,12 @@ class _Writer:
         scratch, slots = frame.parameter("scratch"), frame.word(band, BAND_SLOTS)
         table, private = (memory.advance(scratch, BOOL, frame.word(band, word)) for word in (BAND_TABLE, BAND_PRIVATE))
         memory.store(table, I64, private.cast("ptrtoint", I64))
-        offsets = memory.advance(self.pointer_at(band, BAND_OFFSETS), I64, frame.parameter("chunk", I64) * slots)
-        with code.loop(0, slots, may_be_empty=True) as slot:
-            base = frame.word(frame.parameter("table"), frame.word(self.pointer_at(band, BAND_SOURCES), slot))
-            memory.store(memory.advance(table, I64, slot + 1), I64, base + frame.word(offsets, slot))
-        with code.loop(0, frame.word(band, BAND_KERNELS)) as number:
-            frame.run_entry(memory.advance(band, I64, number * 2 + BAND_KERNELS + 1), table, scratch)
+        first = frame.parameter("chunk", I64)
+        with code.loop(first, first + frame.word(band, BAND_SLICES)) as number:
+            offsets = memory.advance(self.pointer_at(band, BAND_OFFSETS), I64, number * slots)
+            with code.loop(0, slots, may_be_empty=True) as slot:
+                base = frame.word(frame.parameter("table"), frame.word(self.pointer_at(band, BAND_SOURCES), slot))
+                memory.store(memory.advance(table, I64, slot + 1), I64, base + frame.word(offsets, slot))
+            with code.loop(0, frame.word(band, BAND_KERNELS)) as kernel:
+                frame.run_entry(memory.advance(band, I64, kernel * 2 + BAND_KERNELS + 1), table, scratch)
         return frame.finish()
