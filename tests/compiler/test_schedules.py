@@ -333,3 +333,18 @@ def test_recomputing_saves_memory_and_changes_no_bit(monkeypatch):
         found.append((int(temporaries.replace(",", "")), gradient(x).numpy()))
     assert found[0][0] < 0.8 * found[1][0]
     np.testing.assert_array_equal(found[0][1], found[1][1])
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("order", ["sorted", "one row", "falls at the end", "drawn"])
+def test_rows_take_their_updates_in_order(order, count, threads):
+    threads(count)
+    generator = np.random.default_rng(0)
+    table, updates = normal(generator, 300, 83), normal(generator, 4001, 83)
+    rows = generator.geometric(0.02, 4001) % 300 * (order != "one row")
+    rows = rows if order == "drawn" else np.roll(np.sort(rows), -(order == "falls at the end"))
+    sums, peaks = table.copy(), table.copy()
+    np.add.at(sums, rows, updates)
+    np.maximum.at(peaks, rows, updates)
+    for found in both_ways(lambda x, at, y: (x.at[at].add(y), x.at[at].max(y)), table, rows, updates):
+        np.testing.assert_array_equal(found, [sums, peaks])

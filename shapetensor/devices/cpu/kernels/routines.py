@@ -9,6 +9,7 @@ from .columns import emit_columns, folds_rows
 from .frame import CpuFrame, Emitted, anchors
 from .products import emit_product
 from .running_totals import emit_scan, is_scan
+from .scatters import accumulates_rows, emit_scatter
 from .stencils import emit_stencil
 from .streams import distant_loads, emit_streaming
 from .transposes import crossing_loads, emit_transposing
@@ -35,6 +36,8 @@ class Emitter:
             return emit_stencil(kernel, frame, threads, *stencil)
         if is_scan(kernel):
             return emit_scan(kernel, frame, threads)
+        if accumulates_rows(kernel, frame):
+            return emit_scatter(kernel, frame, threads)
         if folds_rows(kernel):
             return emit_columns(kernel, frame, threads)
         if crossing := crossing_loads(kernel):

@@ -8,7 +8,7 @@ from math import prod
 from typing import TypeAlias
 
 from ....compiler.costs import cost_of, total_cost
-from ....compiler.ir import Buffer, Kernel, sources, span
+from ....compiler.ir import Access, Buffer, Kernel, sources, span
 from ....compiler.loops import RUN, sums_by_runs, vector_loop
 from ....compiler.rows import Pass, as_bits, plan_row
 from ....dtypes import FLOATS
@@ -44,9 +44,20 @@ def native_width(kernel: Kernel, frame: CpuFrame) -> int:
 
 
 def distant_loads(kernel: Kernel) -> list[int]:
-    """The loads that run along a buffer too large to be cached. The hardware alone fetches it too late."""
+    """The loads that run along a buffer too large to be cached. The hardware alone fetches it too late.
+
+    What follows a row that was looked up is not read next, so such a load is none of them.
+    """
     loads = ((position, one.detail) for position, one in enumerate(kernel.code) if one.operation == "load")
-    return [at for at, access in loads if typical(access.buffer.bytes) >= _BEYOND_CACHE and access.strides[-1:] == (1,)]
+    running = ((at, access) for at, access in loads if access.strides[-1:] == (1,) and not access.indirect)
+    return [at for at, access in running if typical(access.buffer.bytes) >= _BEYOND_CACHE]
+
+
+def prefetching_scope(kernel: Kernel, frame: CpuFrame) -> Scope:
+    """The scope outside all loops, in which the `distant_loads` ask for their memory early."""
+    scope = Scope(frame, kernel)
+    scope.ahead = dict.fromkeys(distant_loads(kernel), _AHEAD)
+    return scope
 
 
 def _loops_apart(kernel: Kernel) -> int:
@@ -74,8 +85,7 @@ def write_streaming(kernel: Kernel, frame: CpuFrame, padded: Collection[Buffer])
 class _Writer:
     def __init__(self, kernel: Kernel, frame: CpuFrame) -> None:
         self.kernel, self.frame, self.code = kernel, frame, frame.code
-        self.root = Scope(frame, kernel)
-        self.root.ahead = dict.fromkeys(distant_loads(kernel), _AHEAD)
+        self.root = prefetching_scope(kernel, frame)
         self.extents = [frame.size(extent) for extent in kernel.extents]
         self.kept, self.reduced = kernel.kept_loops, kernel.reduced_loops
         self.reduced_bits = as_bits(self.reduced)
@@ -95,11 +105,14 @@ class _Writer:
             return None if varying or not access.strides[last] else last
         return vector_loop(kernel)
 
+    def _is_contiguous(self, access: Access, loop: int) -> bool:
+        return access.strides[loop] in (0, 1) and not any(self.root.varies[at] >> loop & 1 for at, _ in access.indirect)
+
     def _width(self, loop: int, cost: int) -> int:
         if loop != self.along:
             return 1
         extent, wide = self.kernel.extents[loop], 4 * self.native
-        contiguous = all(access.strides[loop] in (0, 1) and not access.indirect for access in self.kernel.accesses())
+        contiguous = all(self._is_contiguous(access, loop) for access in self.kernel.accesses())
         several = cost <= LIGHT and contiguous
         several = several and (
             typical(extent) >= 4 * wide if self.kernel.reduced[loop] else assumed(self.terms, 8) >= 8
