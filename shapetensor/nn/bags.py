@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeAlias
 
 from ..dtypes import f32
 from ..primitives import elementwise as op
-from ..primitives.indexing import INDEX, gather, refusal, scatter
+from ..primitives.indexing import INDEX, gather, refusal, scatter, scatter_extreme
 from ..primitives.layout import concatenate, full, narrow, reshape
 from ..primitives.reductions import reduce_max, reduce_sum
 from ..primitives.scans import running_sum
@@ -16,7 +16,7 @@ from ..shapes.varying import interval
 from ..tensor.declaration import Settings, layer
 from ..tensor.operands import kept, positions_in
 from ..tensor.scripts import scripted
-from ..tensor.tensor import AnyTensor, Tensor, result
+from ..tensor.tensor import Tensor, result
 from .arguments import float_values, one_of, optional_shapes, require_indices
 from .linear import Vectors
 from .variables import D, E, In, Index, Out, T
@@ -30,8 +30,8 @@ _refuse_offsets = refusal(
 )
 
 
-def _bags_of(offsets: Value, length: int, include_last_offset: bool) -> tuple[Value, int]:
-    """The bag of each index, and the number of bags."""
+def _bags_of(offsets: Value, length: int, include_last_offset: bool) -> tuple[Value, Value]:
+    """The bag of each index, and a column of the bags' sizes."""
     edges = offsets if include_last_offset else concatenate([offsets, full((1,), length, INDEX)], 0)
     bags = edges.size - 1
     starts, stops, first, last = (
@@ -41,21 +41,14 @@ def _bags_of(offsets: Value, length: int, include_last_offset: bool) -> tuple[Va
     kept(_refuse_offsets(stops < starts))
     kept(_refuse_offsets((first != 0) | (last != length)))
     ended = scatter(full((length + 1,), 0, INDEX), full((bags,), 1, INDEX), _within(stops, length), accumulate=True)
-    return _within(running_sum(narrow(ended, 0, interval(0, length)), axis=0), max(bags - 1, 0)), bags
+    return _within(running_sum(narrow(ended, 0, interval(0, length)), axis=0), max(bags - 1, 0)), reshape(
+        stops - starts, (bags, 1)
+    )
 
 
 def _within(positions: Value, last: int) -> Value:
     """Positions that can be trusted, even in work that runs before bad offsets are refused."""
     return op.minimum(op.maximum(positions, 0), last)
-
-
-def _pooled_into(start: Value, vectors: Value, owners: Value, is_largest: bool, like: AnyTensor) -> Value:
-    """Each row of `start` with the vectors that it owns added to it, or the largest of them."""
-    if not is_largest:
-        return scatter(start, vectors, owners, accumulate=True)
-    table: AnyTensor = Tensor(start, start.shape, like.device)
-    rows: AnyTensor = Tensor(owners, owners.shape, like.device)
-    return table.at[rows].max(Tensor(vectors, vectors.shape, like.device))._value
 
 
 @layer(rules.embedding_bag)
@@ -108,10 +101,15 @@ class EmbeddingBag(Vectors[In, Out, E], Generic[In, Out, E, Settings]):
             vectors, counted = op.where(is_real, vectors, -inf if is_largest else 0), op.cast(is_real, vectors.dtype)
 
         if starts:
-            owners, bags = _bags_of(op.cast(starts[0], INDEX), indices.size, self.include_last_offset)
-            counts = scatter(full((bags, 1), 0, counted.dtype), counted, owners, accumulate=True)
-            start = full((bags, table.shape[1]), -inf if is_largest else 0, vectors.dtype)
-            pooled = _pooled_into(start, vectors, owners, is_largest, x)
+            owners, sizes = _bags_of(op.cast(starts[0], INDEX), indices.size, self.include_last_offset)
+            counts = op.cast(sizes, counted.dtype)
+            if self.padding_idx is not None:
+                counts = scatter(counts, counted - 1, owners, accumulate=True)
+            start = full((sizes.shape[0], table.shape[1]), -inf if is_largest else 0, vectors.dtype)
+            if is_largest:
+                pooled = scatter_extreme(start, vectors, owners, combine="maximum")
+            else:
+                pooled = scatter(start, vectors, owners, accumulate=True)
         else:
             counts = reduce_sum(counted, (x.ndim - 1,), False)
             pooled = (reduce_max if is_largest and vectors.size else reduce_sum)(vectors, (x.ndim - 1,), False)

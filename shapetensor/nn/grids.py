@@ -1,19 +1,18 @@
 """Reading images at arbitrary points, whose coordinates run from -1 to 1 and name the last axis first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
 from math import prod
 from operator import add, mul
 from typing import Literal, TypeAlias
 
-from ..autodiff.cotangents import AtIndices
 from ..autodiff.tape import Shares, joint_derivative
 from ..dtypes import Float, i32
 from ..primitives import elementwise as op
 from ..primitives.addresses import counted
-from ..primitives.indexing import INDEX, gather
-from ..primitives.layout import iota, move_axis, narrow, reshape, row_major
+from ..primitives.indexing import INDEX, gather, scatter
+from ..primitives.layout import concatenate, full, iota, move_axis, narrow, reshape, row_major
 from ..primitives.primitive import composite
 from ..primitives.reductions import reduce_sum
 from ..primitives.values import Value, detached, without_gradient
@@ -29,6 +28,7 @@ Padding: TypeAlias = Literal["zeros", "border", "reflection"]
 # Whole positions along one axis, each with its weight.
 _Taps: TypeAlias = list[tuple[Value, Value]]
 
+_FEW_CHANNELS = 4
 _SHARPNESS = -0.75  # of the cubic kernel
 
 
@@ -76,26 +76,43 @@ def _taps(coordinate: Value, size: int, mode: str, padding_mode: Padding, align_
     ]
 
 
-def _rows(pixels: Value, places: Value) -> Value:
-    return gather(pixels, counted(pixels.shape[0], 0, 2), places)
+def _in_parts(planes: Value) -> list[Value]:
+    """(batch, channels, pixels) with the channels last. A few do not fill a vector, and so go one by one."""
+    pixels = move_axis(planes, 1, 2)
+    if 0 < (channels := pixels.shape[2]) <= _FEW_CHANNELS:
+        return [narrow(pixels, 2, range(at, at + 1)) for at in range(channels)]
+    return [row_major(pixels)]
+
+
+def _read(planes: Value, corners: Sequence[Value]) -> list[list[Value]]:
+    """For each part of the channels, its pixels at each corner's places."""
+    images = counted(planes.shape[0], 0, 2)
+    return [[gather(part, images, places) for places in corners] for part in _in_parts(planes)]
 
 
 @composite
-def _blended(pixels: Value, *corners: Value) -> Value:
-    """Rows of (batch, pixels, channels) at each corner's places, summed by its weights. The places come first."""
+def _blended(planes: Value, *corners: Value) -> Value:
+    """The channels at each corner's places, summed by its weights. All places come first, and then all weights."""
     places, weights = corners[: len(corners) // 2], corners[len(corners) // 2 :]
-    return reduce(add, [op.chain(weight, _rows(pixels, at)) for at, weight in zip(places, weights)])
+    sums = [reduce(add, map(op.chain, weights, pixels)) for pixels in _read(planes, places)]
+    return concatenate([move_axis(one, 2, 1) for one in sums], 1)
 
 
 @joint_derivative(_blended)
-def _through_blend(wanted: list[bool], g: Value, out: Value, pixels: Value, *corners: Value) -> Shares:
+def _through_blend(wanted: list[bool], g: Value, out: Value, planes: Value, *corners: Value) -> Shares:
     """All corners in one scatter with the batch outermost, which stores nothing for each and which threads share."""
     places, weights = [*map(detached, corners[: len(corners) // 2])], corners[len(corners) // 2 :]
-    g, (batch, count, channels) = row_major(g), g.shape
-    to_weights = [reduce_sum(op.chain(g, _rows(pixels, at)), (2,), True) for at in places]
-    shares = op.chain(reshape(g, (batch, 1, count, channels)), stacked(weights, 1))
-    to_pixels = AtIndices(shares, (counted(batch, 0, 3), stacked(places, 1))) if wanted[0] else None
-    return [to_pixels, *[None] * len(places), *to_weights]
+    (batch, channels, count), parts = g.shape, _in_parts(g)
+    to_weights = [
+        reduce(add, [reduce_sum(op.chain(part, one), (2,), True) for part, one in zip(parts, pixels)])
+        for pixels in zip(*_read(planes, places))
+    ]
+    shares = op.chain(reshape(concatenate(parts, 2), (batch, 1, count, channels)), stacked(weights, 1))
+    nothing = full((batch, planes.shape[2], channels), 0, g.dtype)
+    to_planes = (
+        scatter(nothing, shares, counted(batch, 0, 3), stacked(places, 1), accumulate=True) if wanted[0] else None
+    )
+    return [to_planes if to_planes is None else move_axis(to_planes, 2, 1), *[None] * len(places), *to_weights]
 
 
 @operation(rules.grid_sample, accepts=Float, exposure="function")
@@ -127,11 +144,10 @@ def grid_sample(
     places, weights = [], []
     for corner in product(*by_axis):
         places.append(
-            reduce(add, [op.cast(at, INDEX) * prod(space[axis + 1 :]) for axis, (at, _) in enumerate(corner)])
+            op.cast(reduce(add, [at * prod(space[axis + 1 :]) for axis, (at, _) in enumerate(corner)]), INDEX)
         )
         weights.append(reshape(reduce(mul, [weight for _, weight in corner]), (batch, count, 1)))
-    pixels = row_major(move_axis(reshape(op.widen(image), (batch, channels, prod(space))), 1, 2))
-    sampled = move_axis(_blended(pixels, *places, *weights), 2, 1)
+    sampled = _blended(reshape(op.widen(image), (batch, channels, prod(space))), *places, *weights)
     return result(op.cast(reshape(sampled, sizes_of(shape)), image.dtype), shape, x)
 
 

@@ -14,7 +14,7 @@ from ..primitives.layout import broadcast, full, iota, reshape
 from ..primitives.primitive import composite
 from ..primitives.reductions import reduce_max, reduce_mean, reduce_sum
 from ..primitives.softmax import finite_max, log_probabilities
-from ..primitives.values import TAPED, Value, detached, flags_of
+from ..primitives.values import TAPED, Value, flags_of
 from ..shapes.rules import losses as rules
 from ..shapes.rules.layers import require_shape
 from ..tensor.declaration import Indices, Target, operation
@@ -130,8 +130,8 @@ def binary_cross_entropy(
     shape = rules.weighted(name, x.shape, target.shape, optional_shape(weight), reduction)
     guess, truth = op.widen(value), op.widen(wanted)
     if guess.size:
-        lowest, highest = op.minimum(detached(guess), detached(truth)), op.maximum(detached(guess), detached(truth))
-        kept(_refuse_probabilities(reduce_max(op.maximum(-lowest, highest - 1), tuple(range(x.ndim)), False) > 0))
+        is_outside = (guess < 0) | (guess > 1) | (truth < 0) | (truth > 1)
+        kept(_refuse_probabilities(reduce_max(op.cast(is_outside, guess.dtype), tuple(range(x.ndim)), False) > 0))
     losses = _binary_surprise(guess, truth)
     losses = losses if weights is None else losses * op.widen(weights)
     return result(op.cast(_reduce(losses, reduction), value.dtype), shape, x)

@@ -106,9 +106,10 @@ def embedding_bag(
     if offsets is None or len(x) != 1 or len(offsets) != 1:
         given = show(x) if offsets is None else f"{show(x)} and {show(offsets)}"
         raise ShapeError(f"EmbeddingBag takes (..., bags, length), or a vector and a vector of offsets, not {given}")
-    if include_last_offset and surely_less(offsets[0], 1):
-        raise ShapeError("with include_last_offset, EmbeddingBag needs at least one offset")
-    return (resized(offsets[0], offsets[0] - 1) if include_last_offset else offsets[0], embedding_dim)
+    bags = offsets[0] - 1 if include_last_offset else offsets[0]
+    if surely_less(bags, 0) or (surely_less(bags, 1) and surely_less(0, x[0])):
+        raise ShapeError(f"EmbeddingBag needs more offsets than {show(offsets)} to put {show(x)} in bags")
+    return (resized(offsets[0], bags) if include_last_offset else bags, embedding_dim)
 
 
 def flatten(x: Dims, start_dim: int = 1, end_dim: int = -1) -> Dims:
