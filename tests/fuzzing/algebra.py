@@ -1,5 +1,7 @@
 """Steps that call out to LAPACK or an FFT between compiled parts, and the parts of complex numbers."""
 
+from functools import partial
+
 import numpy as np
 
 import shapetensor as st
@@ -73,6 +75,46 @@ def _log_determinant(x):
     return Variable(value, x.dtype, [(x, lambda g: g.linear(lambda a: a[..., None, None]) * turned)])
 
 
+def _eigenvalues(x):
+    """Of matrices within 1/4 in norm of the diagonal 0, 1, 2, ..., whose eigenvalues are real and well conditioned."""
+    size = x.shape[-1]
+    if (abs(x.mid - np.diag(np.arange(size))).sum(-1) > 0.251).any():
+        raise oracle.InDoubt
+    values, basis = np.linalg.eig(x.mid)
+    order = np.argsort(values.real, -1)
+    basis = np.take_along_axis(basis.real, order[..., None, :], -1)
+    slack = 8 * x.value.radius.sum(-1).max(-1, keepdims=True) + 8 * size * size * epsilon(x.dtype)
+    # The slope of each eigenvalue is the outer product of its left and right vectors.
+    slopes = Ball(np.einsum("...ki,...jk->...kij", np.linalg.inv(basis), basis), 4 * slack[..., None, None])
+    pull = partial(Ball.product, multiply=partial(np.einsum, "...k,...kij->...ij"), other=slopes)
+    return Variable(Ball(np.take_along_axis(values.real, order, -1), slack), x.dtype, [(x, pull)])
+
+
+def _multiplied_out(x):
+    """Factors whose product is the matrix again, but for rounding."""
+    slack = 8 * x.shape[-1] * epsilon(x.dtype)
+
+    def pull(g):
+        return g.widened(slack * g.reach.max((-2, -1), keepdims=True))
+
+    return Variable(x.value.widened(slack), x.dtype, [(x, pull)])
+
+
+def eigenvalues(p):
+    x = p.pick("f", 2)
+    *leading, size, _ = p[x].shape
+    dtype = p[x].dtype
+    require(dtype in (st.f32.numpy, st.f64.numpy) and p[x].mid.size and size < 20)
+    matrix = p.add(
+        f"{{0}}.tanh() * {0.25 / size} + dev.arange({size}, dtype=st.{from_numpy(dtype)}).diag()",
+        lambda a: oracle.add(
+            scaled(smooth(a, *SMOOTH["{0}.tanh()"]), 0.25 / size), Variable(np.diag(np.arange(size)), dtype)
+        ),
+        p.partner((*leading, size, size), dtype),
+    )
+    p.add(p.rng.choice(["st.linalg.eigvals({0}).real()", "st.linalg.eig({0})[0].real()"]), _eigenvalues, matrix)
+
+
 def linear_system(p):
     x = p.pick("f", 2)
     *leading, size, _ = p[x].shape
@@ -95,6 +137,8 @@ def linear_system(p):
     ]
     text, *rest = p.rng.choice(choices)
     p.add(f"st.linalg.{text}", *rest)
+    if p.chance(0.3):
+        p.add("st.einsum('...ij,...jk,...kl->...il', *st.linalg.lu({0}))", _multiplied_out, matrix)
 
 
-WEIGHTS = {complex_part: 2, fourier: 2, linear_system: 2}
+WEIGHTS = {complex_part: 2, fourier: 2, linear_system: 2, eigenvalues: 1}

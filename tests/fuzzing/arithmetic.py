@@ -30,7 +30,7 @@ from .formulas import (
 from .growing import BOOL, COMPLEXES, FLOATS, INDEX, INTEGERS, MATRIX_SIZES, kind, require, stretchable
 from .oracle import Variable, constant, is_exact, moved, smooth
 
-STEPWISE = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "sign": np.sign}
+STEPWISE = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "trunc": np.trunc, "sign": np.sign}
 INEXACT_OPERATORS = {"+": oracle.add, "-": oracle.subtract, "*": oracle.multiply}
 BIT_OPERATORS = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
 INTEGER_OPERATORS = {
@@ -44,7 +44,7 @@ INTEGER_OPERATORS = {
 COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 
 
-def _exactly(function):
+def exactly(function):
     return lambda *given: Variable(found := np.asarray(function(*(x.mid for x in given))), found.dtype)
 
 
@@ -78,9 +78,9 @@ def binary(p):
     own, (y, stretch) = kind(p[x]), p.beside(x)
     if is_exact(p[x].dtype):
         table = BIT_OPERATORS if own == "b" else INTEGER_OPERATORS
-        choices = {f"{{0}} {sign} {{1}}": _exactly(function) for sign, function in table.items()}
-        choices |= {f"st.{name}({{0}}, {{1}})": _exactly(getattr(np, name)) for name in ("maximum", "minimum")}
-        choices["~{0} == {1}"] = _exactly(lambda a, b: ~a == b)
+        choices = {f"{{0}} {sign} {{1}}": exactly(function) for sign, function in table.items()}
+        choices |= {f"st.{name}({{0}}, {{1}})": exactly(getattr(np, name)) for name in ("maximum", "minimum")}
+        choices["~{0} == {1}"] = exactly(lambda a, b: ~a == b)
     else:
         choices = {f"{{0}} {sign} {{1}}": function for sign, function in INEXACT_OPERATORS.items()}
     if own == "f" and p.chance(0.2):
@@ -102,7 +102,7 @@ def with_number(p):
     exact = is_exact(p[x].dtype)
     sign, function = p.rng.choice(list((INTEGER_OPERATORS if exact else INEXACT_OPERATORS).items()))
     function, number = (
-        (_exactly(function), p.rng.randrange(5)) if exact else (function, p.rng.choice([0, 1, -1, 0.5, 0.3, 2]))
+        (exactly(function), p.rng.randrange(5)) if exact else (function, p.rng.choice([0, 1, -1, 0.5, 0.3, 2]))
     )
     if p.chance(0.5):
         p.add(f"{{0}} {sign} {number}", lambda a: function(a, constant(number, a)), x)
@@ -115,7 +115,7 @@ def _condition(p, x):
 
     def compute(a, b):
         if is_exact(a.dtype):
-            return _exactly(compare)(a, b)
+            return exactly(compare)(a, b)
         return oracle.decided(lambda gap: compare(gap, 0), Variable(a.value - b.value, a.dtype))
 
     return p.add(f"{{0}} {sign} {{1}}{stretch}", compute, x, y)
@@ -143,7 +143,7 @@ def convert(p):
 def _product(x, axes):
     shape = [x.shape[axis] for axis in axes]
     factors = [moved(lambda a, at=at: np.moveaxis(a, axes, range(len(axes)))[at], x) for at in np.ndindex(*shape)]
-    return reduce(_exactly(np.multiply) if is_exact(x.dtype) else oracle.multiply, factors)
+    return reduce(exactly(np.multiply) if is_exact(x.dtype) else oracle.multiply, factors)
 
 
 REDUCTIONS = {

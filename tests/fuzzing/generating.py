@@ -4,12 +4,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from . import algebra, arithmetic, movement, networks
+from . import algebra, arithmetic, functions, movement, networks
 from .growing import Growing, Unsuitable
 from .oracle import InDoubt, is_exact
 from .programs import Program
 
-WEIGHTS = {**arithmetic.WEIGHTS, **movement.WEIGHTS, **networks.WEIGHTS, **algebra.WEIGHTS}
+WEIGHTS = {**arithmetic.WEIGHTS, **movement.WEIGHTS, **networks.WEIGHTS, **algebra.WEIGHTS, **functions.WEIGHTS}
 
 
 def generate(seed):

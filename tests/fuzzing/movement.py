@@ -97,6 +97,12 @@ def write(p):
         return oracle.added_at(a, key(given), given[-1])
 
     name, compute = ("set", written) if kind(p[x]) == "b" or p.chance(0.5) else ("add", added)
+    if kind(p[x]) in "fiu" and p.chance(0.3):
+        name, sign = p.rng.choice([("max", 1), ("min", -1)])
+
+        def compute(a, *given):
+            return oracle.extreme_at(a, key(given), given[-1], sign)
+
     p.add(f"{{0}}.at[{text}].{name}({{{len(operands) + 1}}})", compute, x, *operands, new)
 
 

@@ -171,6 +171,29 @@ def added_at(x, key, new):
     return Variable(value, x.dtype, [(x, lambda g: g), (new, lambda g: g.linear(lambda a: a.ravel()[places]))])
 
 
+def extreme_at(x, key, new, sign):
+    """As `extreme`, over each old element and all that are written to it."""
+    own = np.arange(x.mid.size)
+    places = np.concatenate([own, np.ravel(own.reshape(x.shape)[key])])
+    terms = moved(lambda *arrays: np.concatenate([a.ravel() for a in arrays]), x, new)
+
+    def folded(array, function=np.maximum):
+        function.at(result := array[own], places[len(own) :], array[len(own) :])
+        return result
+
+    if is_exact(x.dtype):
+        return Variable(folded(terms.mid, np.maximum if sign > 0 else np.minimum).reshape(x.shape), x.dtype)
+    mid, radius = sign * terms.mid, terms.value.radius
+    could = ~(mid + radius < folded(mid - radius)[places])
+    count, doubt = folded(could * 1.0, np.add)[places], folded(radius * could)
+    exact = (count == 1) | (doubt[places] == 0)
+    share = Ball(np.where(exact, could / count, could / 2), np.where(exact, 0, could / 2))
+    value = Ball(sign * folded(mid), doubt).linear(lambda a: a.reshape(x.shape))
+    return Variable(
+        value, x.dtype, [(terms, lambda g: (g.linear(lambda a: a.ravel()[places]) * share).rounded(x.dtype, 2))]
+    )
+
+
 def _spread(g, x, axes):
     return g.linear(lambda a: np.broadcast_to(np.expand_dims(a, axes), x.shape))
 
