@@ -5,14 +5,21 @@ import pytest
 
 from shapetensor.primitives import elementwise
 from tests.fuzzing.campaign import drawn_nest, failure
+from tests.fuzzing.families import SERVED, generate_family
 from tests.fuzzing.generating import generate
 from tests.fuzzing.machines import Machine, drawn_machine
 from tests.fuzzing.models import generate_model
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_random_program(seed):
     assert not failure(generate(seed), drawn_machine(seed))
+
+
+def test_random_programs_at_several_sizes():
+    SERVED.clear()
+    assert [script for seed in range(60, 90) if (script := failure(generate_family(seed), drawn_machine(seed)))] == []
+    assert SERVED["calls"] > 5
 
 
 @pytest.mark.parametrize("seed", range(16))

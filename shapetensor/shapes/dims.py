@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, Support
 
 from typing_extensions import TypeAliasType, TypeVar
 
-from .varying import Varying, as_size, formula_of, number_in
+from .varying import Varying, as_size, formula_of
 
 if TYPE_CHECKING:
     # An int at run time only: to a checker, a named axis must not pass for an unnamed one.
@@ -86,10 +86,6 @@ def varying_kind(kind: Any) -> Any:
     """The class of the varying sizes that stand for those of this class. Caches tell shapes apart by their types."""
     members = {name: getattr(kind, name) for name in ("_axis", "_slack", "size") if hasattr(kind, name)}
     members |= {"__class__": property(lambda _: kind), "__slots__": ()}
-    members |= {
-        "__repr__": lambda size: repr(number_in(size)),
-        "__format__": lambda size, spec: format(number_in(size), spec),
-    }
     return type(Varying.__name__, (Varying,), members)
 
 

@@ -10,6 +10,7 @@ A `Varying` is hashed by its formula. So a cache never mixes it up with an int, 
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 import sys
 import traceback
@@ -33,6 +34,7 @@ Evaluator: TypeAlias = Callable[[Sequence[int]], list[Any] | None]
 
 _EQUALITIES = (operator.eq, operator.ne)
 _POLYNOMIAL = (operator.add, operator.sub, operator.mul, operator.floordiv)
+_PARTIAL = (operator.truediv, operator.floordiv, operator.mod, operator.pow, operator.lshift, operator.rshift)
 
 # The examples that are in use, on any thread. While there is none, hot code does not look for varying sizes.
 VARYING: list[Example] = []
@@ -94,6 +96,8 @@ class Example:
         values = [one.value if type(one) is Formula else one for one in operands]
         value = operation(*values)
         if operation not in _POLYNOMIAL or not all(isinstance(one, int) for one in values):
+            if operation in _PARTIAL and (operation is operator.pow or type(operands[1]) is Formula):
+                self.require(self.apply(_gives, (type(value), operation, *operands)))
             return Formula(self, operation, operands, value)
         if operation is operator.floordiv and type(operands[1]) is Formula:
             self.require(self.apply(operator.ne, (operands[1], 0)))  # it may cancel, and then is not evaluated
@@ -132,6 +136,17 @@ class Example:
         """Whether two sizes are taken to be unequal, of which this says whether they agree in the example."""
         return self._is_generic and not (agrees and self._relates)
 
+    def numbers(self, sizes: Sequence[int]) -> Callable[[Varying], Any]:
+        """From a varying size to its number where the axes have these sizes, which must meet the conditions."""
+        known = dict(zip(map(formula_of, self.axes), sizes))
+
+        def number(one: Any) -> Any:
+            if type(one) is Formula and one not in known:
+                known[one] = one.operation(*map(number, one.operands))
+            return known[one] if type(one) is Formula else one
+
+        return lambda size: number(size.formula)
+
     def evaluator(self, wanted: Iterable[Any], conditions: Iterable[Formula] | None = None) -> Evaluator:
         """From other sizes of the axes to those of `wanted`; or to None, if they break one of the conditions so far."""
         places: dict[Any, int] = {formula_of(axis): place for place, axis in enumerate(self.axes)}
@@ -164,6 +179,13 @@ class Example:
             return [values[place] for place in results]
 
         return evaluate
+
+
+def _gives(kind: type, operation: Callable[..., Any], *numbers: Any) -> bool:
+    try:
+        return type(operation(*numbers)) is kind
+    except (ArithmeticError, ValueError):
+        return False
 
 
 def _itself(one: Any) -> Any:
@@ -209,6 +231,8 @@ def _is_size(one: Any) -> bool:
 
 def _comparison(operation: Callable[[Any, Any], bool]) -> Any:
     def method(self: Varying, other: Any) -> Any:
+        if type(other) is not int and isinstance(other, numbers.Number) and not isinstance(other, Real):
+            return operation(number_in(self), other)
         if (other := _operand(other)) is None:
             return NotImplemented
         own = self.formula
@@ -227,7 +251,7 @@ def _unary(operation: Callable[..., Any]) -> Any:
 
 
 def _looking(operation: Callable[..., Any]) -> Any:
-    return lambda self, *more, **named: operation(self.formula.example.require(self.formula), *more, **named)
+    return lambda self, *more, **named: operation(number_in(self), *more, **named)
 
 
 class Varying(_Integer):
@@ -312,7 +336,7 @@ class Varying(_Integer):
             return self
 
         def __reduce__(self):
-            return self.__class__, (self.formula.example.require(self.formula),)
+            return _itself, (number_in(self),)
 
 
 _REFLECTED = {"add": "__radd__", "subtract": "__rsub__", "multiply": "__rmul__", "floor_divide": "__rfloordiv__"}

@@ -11,10 +11,10 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS, DtypeError
 from ..graph.tracer import CONTEXT
-from ..primitives.elementwise import cast
+from ..primitives.elementwise import cast, convert
 from ..primitives.indexing import check_index
 from ..primitives.layout import size_of
-from ..primitives.values import TAPED, NumpyDtype, Tracked, Value, double
+from ..primitives.values import TAPED, Node, NumpyDtype, Tracked, Value, double
 from ..shapes.sizes import Dims, sizes_of as sizes_of
 from ..shapes.varying import Varying, number_in
 from .lookups import note_lookup
@@ -82,6 +82,12 @@ def number(operation: str, value: Any, dtype: NumpyDtype) -> Value:
     if not fits:
         raise DtypeError(dtypes.misfit(operation, f"the {type(value).__name__} {value}", dtypes.from_numpy(dtype)))
     return _bf16(value) if dtype is _BF16 else dtype.type(value)
+
+
+def size_behind(value: Value) -> float | None:
+    """The varying size that `number` made a value of, if it did."""
+    node = value.operands[0] if type(value) is Node and value.primitive is convert else value
+    return node.params["size"] if type(node) is Node and node.primitive is size_of else None
 
 
 def _bf16(value: float) -> Value:

@@ -37,6 +37,12 @@ def is_our_fault(error: BaseException) -> bool:
     return _is_fault(error, last)
 
 
+def is_raised_by_us(error: BaseException) -> bool:
+    """Whether it arose in the library, as a message or as a fault."""
+    entries = list(_entries(error))
+    return bool(vars(error).get(_SHORTENED, entries and is_ours(entries[-1].tb_frame)))
+
+
 def _is_fault(error: BaseException, last: TracebackType) -> bool:
     is_raise = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
     is_explained = is_raise or _SHORTENED in vars(error) or isinstance(error, RecursionError)  # as a traced one is
@@ -62,9 +68,8 @@ def leaving(error: Exception, module: object) -> None:
     The library's errors have that at the end of their messages. Others' stay as they are, and get a note. So does a
     mistake in a model of only our layers, since mypy reports that in the same words.
     """
-    *_, last = _entries(error)
     is_plain = type(error).__str__ is BaseException.__str__ and [*map(type, error.args)] == [str]
-    place = vars(error).setdefault(_PLACE, _Place(is_plain and vars(error).get(_SHORTENED, is_ours(last.tb_frame))))
+    place = vars(error).setdefault(_PLACE, _Place(is_plain and is_raised_by_us(error)))
     if not place.modules or place.modules[0] is not module:
         place.modules.insert(0, module)
     layer = layer_of(place.modules, {})

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -28,6 +29,7 @@ Result = TypeVar("Result")
 # State that each callback in a graph takes and passes on, so that none is dropped, merged or run out of turn.
 TURN: Buffer[Any, Any, Any] = Buffer(Cpu().zeros((), dtype=i64))
 TURNS.add(id(TURN))
+_BLANK = Cpu().zeros(())
 # The kinds of NumPy array that a result of each kind takes, besides the floats'. `bf16` is of the kind "V".
 _KINDS = {"b": "b", "i": "biu", "u": "biu", "c": "biufVc"}
 
@@ -53,7 +55,7 @@ def _run(
                     "does not keep the answers: use scan, or a Python loop"
                 )
         elif active[index]:
-            for stack, array in zip(found, function(*[np.array(array[index]) for array in arrays])):
+            for stack, array in zip(found, function(results, *[np.array(array[index]) for array in arrays])):
                 stack[index] = array
     return np.array(turn), *found
 
@@ -119,11 +121,11 @@ def callback(f: Callable[..., Any], like: Result, *tensors: object) -> Result:
     paths, examples = [part.path for part in parts], [as_tensor(part.item) for part in parts]
     labels = [f"result.{path}" if path else "its result" for path in paths]
     results = tuple([_Expected(label, x.sizes, x.dtype.numpy) for label, x in zip(labels, examples)])
-    structure = with_leaves(tensors, leaves)  # a copy, which later changes to a container do not reach
+    structure = with_leaves(tensors, repeat(_BLANK))  # a copy, which later changes to a container do not reach
 
-    def function(*arrays: Array) -> list[Array]:
+    def function(expected: Sequence[_Expected], *arrays: Array) -> list[Array]:
         returned = dict(walk(f(*with_leaves(structure, arrays))))
-        return [_conformed(returned.get(path), result) for path, result in zip(paths, results)]
+        return [_conformed(returned.get(path), result) for path, result in zip(paths, expected)]
 
     values = settle_all(values_of("callback", *map(as_tensor, leaves)))
     turn = TURN.read() if tracer else np.int64(0)

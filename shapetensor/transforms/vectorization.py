@@ -123,7 +123,11 @@ class _Batch:
     def element(self, part: Part, axis: Axis, argument: int | str) -> Any:
         """What the function gets for a leaf of an argument."""
         tensor, name = part.item, name_of(axis)
-        if not isinstance(tensor, Tensor) or type(tensor) is Scalar or (name and name not in map(type, tensor.shape)):
+        if (
+            not isinstance(tensor, Tensor)
+            or type(tensor) is Scalar
+            or (name and name not in map(name_of, tensor.shape))
+        ):
             return tensor
         try:
             leaf = _Leaf(tensor, position(tensor.shape, axis), argument, part.path)

@@ -10,7 +10,7 @@ from functools import partial
 
 from tqdm import tqdm
 
-from .generating import generate
+from .families import SERVED, generate_family
 from .machines import drawn_machine
 from .models import generate_model
 from .nests import generate_nest
@@ -23,7 +23,7 @@ _PROGRAMS_PER_MODEL = 25
 def drawn(seed):
     """A program or a whole model, and the machine to run it on."""
     if seed % _PROGRAMS_PER_MODEL:
-        return generate(seed), drawn_machine(seed)
+        return generate_family(seed), drawn_machine(seed)
     return generate_model(seed), drawn_machine(seed, small_tiles=True)
 
 
@@ -40,7 +40,7 @@ def failure(case, machine):
     return None
 
 
-def work(draw, seeds, current, failures):
+def work(draw, seeds, current, failures, served):
     faulthandler.enable()
     for seed in tqdm(seeds, unit=" programs", disable=None):
         current.value = seed
@@ -49,15 +49,17 @@ def work(draw, seeds, current, failures):
             failures.value += 1
             tqdm.write(f"# Seed {seed}\n{script}\n")
             sys.stdout.flush()
+        with served.get_lock():
+            served.value += SERVED.pop("calls", 0)
 
 
-def supervise(draw, seeds):
+def supervise(draw, served, seeds):
     """The number of failures. The work is done in a child, so that a crash is reported and the run goes on."""
     context = multiprocessing.get_context("spawn")
     current, failures = context.Value("q", 0), context.Value("q", 0)
     while seeds:
         current.value = seeds.start
-        child = context.Process(target=work, args=(draw, seeds, current, failures))
+        child = context.Process(target=work, args=(draw, seeds, current, failures, served))
         child.start()
         child.join()
         if not child.exitcode:
@@ -77,9 +79,9 @@ def main():
     options = parser.parse_args()
     os.environ.update(OPENBLAS_NUM_THREADS="1", SHAPETENSOR_CACHE="")
     edges = [options.seed + options.programs * job // options.jobs for job in range(options.jobs + 1)]
+    served = multiprocessing.get_context("spawn").Value("q", 0)
     with ThreadPoolExecutor(options.jobs) as pool:
-        failures = sum(
-            pool.map(partial(supervise, drawn_nest if options.nests else drawn), map(range, edges, edges[1:]))
-        )
-    print(f"{options.programs} programs, {failures} wrong")
+        supervised = partial(supervise, drawn_nest if options.nests else drawn, served)
+        failures = sum(pool.map(supervised, map(range, edges, edges[1:])))
+    print(f"{options.programs} programs, {failures} wrong; {served.value} calls ran a program traced for other sizes")
     return int(failures > 0)

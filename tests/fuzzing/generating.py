@@ -4,17 +4,18 @@ from contextlib import suppress
 
 import numpy as np
 
-from . import algebra, arithmetic, functions, movement, networks
+from . import algebra, arithmetic, functions, movement, networks, readers
 from .growing import Growing, Unsuitable
 from .oracle import InDoubt, is_exact
 from .programs import Program
 
-WEIGHTS = {**arithmetic.WEIGHTS, **movement.WEIGHTS, **networks.WEIGHTS, **algebra.WEIGHTS, **functions.WEIGHTS}
+_FAMILIES = (arithmetic, movement, networks, algebra, functions, readers)
+WEIGHTS = {step: weight for family in _FAMILIES for step, weight in family.WEIGHTS.items()}
 
 
-def generate(seed):
+def generate(seed, *resize):
     """Every value that nothing else uses is a result, as are some that are used."""
-    p = Growing(seed)
+    p = Growing(seed, *resize)
     # Each program leaves some kinds of step out, so that the rest meet each other more often.
     steps = [step for step in WEIGHTS if p.chance(0.7)] or list(WEIGHTS)
     remaining = p.rng.choice([1, 2, 3, 4, 5, 6, 8, 10, 14])

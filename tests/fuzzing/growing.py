@@ -30,17 +30,27 @@ def require(condition):
         raise Unsuitable
 
 
+class _Steady(random.Random):
+    """Each choice takes one draw, however many it is among, so that other sizes mostly give the same program."""
+
+    def _randbelow(self, count):
+        return int(self.random() * count)
+
+
 class Growing:
     """Values go by their names; `self[name]` is the oracle's variable."""
 
-    def __init__(self, seed):
-        self.rng = rng = random.Random(seed)
+    def __init__(self, seed, resize=lambda size: size):
+        """`resize` maps the sizes that the seed gives to those that are used."""
+        self.rng = rng = _Steady(seed)
         self.large = rng.random() < 0.07
         self.limit = rng.choice([150_000] * 5 + [600_000]) if self.large else 6_000
         self.sizes = rng.choices(SIZES, k=4) + [0] * (rng.random() < 0.08) + rng.sample(LONG_SIZES, 2 * self.large)
         self.lines, self.known = [], {}
         dtype = rng.choice(rng.choices([FLOATS, COMPLEXES, INTEGERS, [BOOL]], [40, 2, 5, 1])[0])
-        self.new_input(self._first_shape(), dtype)
+        self.first = tuple(map(resize, self._first_shape()))
+        self.sizes = list(map(resize, self.sizes))
+        self.new_input(self.first, dtype)
 
     def __getitem__(self, name):
         return self.known[name]

@@ -15,6 +15,7 @@ from . import oracle
 from .oracle import Variable, is_exact
 
 HEADER = """\
+import math
 import shapetensor as st
 from shapetensor import One, nn
 from tests.fuzzing.machines import Machine
@@ -94,10 +95,10 @@ class Program:
             results += [(f"the gradient of {name}", ball, known[name].dtype) for name, ball in zip(free, found)]
         return results
 
-    def source(self, known):
-        """Python that defines `program` and `inputs`, given a device `dev`."""
+    def source(self, known, numbers=()):
+        """Python that defines `program` and `inputs`, given a device `dev`. It takes some named `numbers` last."""
         inputs, free = [line for line in self.lines if not line.operands], self._free(known)
-        names = ", ".join(line.name for line in inputs)
+        names = ", ".join([*(line.name for line in inputs), *dict(numbers)])
         body = [f"{name} = {name}.trace()" for name in free]
         body += [f"{line.name} = {line.text}" for line in self.lines if line.operands]
         if free:
@@ -106,6 +107,7 @@ class Program:
         returned = [*(f"{name}.detach()" for name in self.outputs), *(f"g.get({name})" for name in free)]
         body.append(f"return [{', '.join(returned)}]")
         made = [f"    {line.text},  # {line.name}" for line in inputs]
+        made += [f"    {number},  # {name}" for name, number in numbers]
         head = [*(line.setup for line in self.lines if line.setup), f"def program({names}):"]
         return "\n".join([*head, *(f"    {line}" for line in body), "inputs = [", *made, "]"])
 
@@ -115,9 +117,9 @@ class Program:
 
     def shrunk(self, machine):
         """The smallest program found that still fails."""
-        for candidate in map(Program.pruned, _simpler(self)):
+        for candidate in map(Program.pruned, simpler(self)):
             with suppress(oracle.InDoubt):
-                if 0 < _size(candidate) < _size(self) and candidate.mismatch(machine):
+                if 0 < size_of(candidate) < size_of(self) and candidate.mismatch(machine):
                     return candidate.shrunk(machine)
         return self
 
@@ -145,21 +147,28 @@ def mismatch(program, device):
             results = [tensor.numpy() for tensor in function(*scope["inputs"])]
         except Exception:
             return f"{mode}: {traceback.format_exc(-3)}"
-        for found, (name, ball, dtype) in zip(results, expected, strict=True):
-            if (found.shape, found.dtype) != (ball.mid.shape, dtype):
-                return f"{mode}: {name} is {found.dtype}{found.shape}, not {dtype}{ball.mid.shape}"
-            with np.errstate(all="ignore"):
-                wrong = found != ball.mid if is_exact(dtype) else ball.excludes(found)
-            if wrong.any():
-                at = tuple(np.argwhere(wrong)[0].tolist())
-                return (
-                    f"{mode}: {name} at {at} is {found[at]}, not {ball.mid[at]} ± {ball.radius[at]:.1e} "
-                    f"({wrong.sum()} of {wrong.size} elements are wrong)"
-                )
+        if problem := difference(results, expected):
+            return f"{mode}: {problem}"
     return None
 
 
-def _simpler(program):
+def difference(results, expected):
+    """How some arrays are not what the oracle expects, or None."""
+    for found, (name, ball, dtype) in zip(results, expected, strict=True):
+        if (found.shape, found.dtype) != (ball.mid.shape, dtype):
+            return f"{name} is {found.dtype}{found.shape}, not {dtype}{ball.mid.shape}"
+        with np.errstate(all="ignore"):
+            wrong = found != ball.mid if is_exact(dtype) else ball.excludes(found)
+        if wrong.any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            return (
+                f"{name} at {at} is {found[at]}, not {ball.mid[at]} ± {ball.radius[at]:.1e} "
+                f"({wrong.sum()} of {wrong.size} elements are wrong)"
+            )
+    return None
+
+
+def simpler(program):
     """Programs with fewer results, and then with an intermediate turned into an input."""
     with np.errstate(all="ignore"):
         known = program.variables()
@@ -181,5 +190,5 @@ def _simpler(program):
                 yield Program((*before, line, loss), (), ("loss",))
 
 
-def _size(program):
+def size_of(program):
     return sum(bool(line.operands) for line in program.lines) + len(program.outputs) + 2 * len(program.losses)

@@ -57,14 +57,14 @@ def test_memory_is_flat_over_many_steps():
     assert grown < 100_000 and counts() == {100_001}
 
 
-def test_a_new_batch_size_at_every_call_warns_and_keeps_few_programs(monkeypatch):
+def test_a_new_size_that_python_needs_at_every_call_warns_and_keeps_few_programs(monkeypatch):
     monkeypatch.setattr(decorator, "MOST_TRACES", 4)
 
     def programs():
         gc.collect()
         return sum(type(item) is decorator.Trace for item in gc.get_objects())
 
-    total, before = st.jit(lambda x: x.sum()), programs()
+    total, before = st.jit(lambda x: x[: len(x)].sum()), programs()
     with pytest.warns(st.JitWarning, match="the shape of x changed"):
         assert [total(dev.arange(size)).item() for size in range(12)] == [sum(range(size)) for size in range(12)]
     assert programs() - before == 4

@@ -26,12 +26,13 @@ from ...dtypes import (
 )
 from ...primitives import elementwise as op
 from ...primitives.primitive import composite
-from ...primitives.values import Value, detached
+from ...primitives.values import NumpyDtype, Value, detached
 from ...shapes.rules import elementwise as rules
 from ...shapes.sizes import Dims
+from ...shapes.varying import VARYING, of_sizes
 from ..declaration import Mask, operation
 from ..gradients import Gradients
-from ..operands import canonical, number, operands, remembered, shape_of, values_of
+from ..operands import canonical, number, operands, remembered, shape_of, size_behind, values_of
 from ..tensor import AnyTensor, Scalar, Tensor, result
 from .elementwise import times_logistic
 
@@ -101,9 +102,16 @@ def _comparison(name: str, formula: Formula, accepts: type[Dtype]) -> None:
 
 
 def _power(base: Value, exponent: Value) -> Value:
-    if not isinstance(exponent, np.generic):
-        return op.power(base, exponent)
-    return op.cast(op.raised(op.widen(base), exponent.item()), base.dtype)
+    if isinstance(exponent, np.generic):
+        return op.cast(op.raised(op.widen(base), exponent.item()), base.dtype)
+    if VARYING and (size := size_behind(exponent)) is not None:
+        return op.cast(op.raised(op.widen(base), _rounded(size, exponent.dtype)), base.dtype)
+    return op.power(base, exponent)
+
+
+@of_sizes
+def _rounded(size: float, dtype: NumpyDtype) -> Any:
+    return np.asarray(number("pow", size, dtype)).real.item()
 
 
 def _shift(shift: op.Binary, x: Value, count: Value) -> Value:

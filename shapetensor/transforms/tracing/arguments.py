@@ -12,12 +12,14 @@ import numpy as np
 from ...devices.runners import array_of
 from ...dtypes import f64
 from ...primitives.values import LIVE, Node, Source, Tracked, Value, placeholder
+from ...shapes.sizes import Dims, sizes_of
 from ...tensor.containers import Extra, Holder, Pairs, Part, children_and_extras, flatten, unflatten, walk
 from ...tensor.device import Cpu
 from ...tensor.gradients import Gradients
 from ...tensor.state import Buffer, Cell, Param, ParamSource, StandIn
 from ...tensor.tensor import AnyTensor, JitError, Scalar, Tensor
 from .constants import differs, is_plain
+from .sizes import Histories, Key, Sizes, is_size
 from .trust import Origin, origin_of_class
 from .writer import Writer
 
@@ -83,7 +85,10 @@ class Arguments:
     Those whose ids are in `itself` get no stand-in, as an earlier attempt showed that the function can tell.
     """
 
-    def __init__(self, writer: Writer, token: object, forget: Callable[[object], None], itself: set[int]) -> None:
+    def __init__(
+        self, writer: Writer, token: object, forget: Callable[[object], None], itself: set[int], varying: Histories
+    ) -> None:
+        self.sizes = Sizes(writer, varying)
         self._writer, self._token, self._forget, self._itself = writer, token, forget, itself
         self.inputs: list[Input] = []
         self.owners: list[Owner] = []
@@ -119,6 +124,7 @@ class Arguments:
             for part in parts
             if part.children is not None
         ]
+        self.sizes.gather()
         self._require_distinct(list(self.copied.values()))
         return stand_ins
 
@@ -137,6 +143,12 @@ class Arguments:
             self.inputs.append(Input(placeholder((), f64.numpy, self._token), array))
             self.floats.append(Owner(item, self.inputs[-1], variable))
             return Scalar(self.inputs[-1].node, (), Cpu())
+        if is_size(item) and not is_setting:
+            writer.miss_if(
+                f"type({variable}) is not {writer.name(type(item))}", cause := f"the value of {label} changed"
+            )
+            self.objects.append((item, label))
+            return self.sizes.take(Key(label), item, variable, cause)
         if type(item) in (Gradients, StandIn) or (isinstance(item, Tensor) and not isinstance(item, Cell)):
             self.copied[id(item)] = variable
             return (self._gradients if type(item) is Gradients else self._tensor)(item, variable, label)
@@ -217,19 +229,27 @@ class Arguments:
         if shared:
             self._writer.miss_if(shared, "it was given one object twice")
 
-    def _layout(self, x: AnyTensor, variable: str, label: str) -> None:
-        writer, name = self._writer, self._writer.name
-        shape = writer.assign(f"{variable}.shape")
+    def _layout(self, x: AnyTensor, variable: str, label: str) -> Dims:
+        """Check a tensor's shape and device, and give its stand-in's shape. That of a cell never varies."""
+        writer, name, sizes, dims = self._writer, self._writer.name, self.sizes, x.shape
+        shape, cause = writer.assign(f"{variable}.shape"), f"the shape of {label} changed"
         names = "".join(f" or type({shape}[{axis}]) is not {name(type(dim))}" for axis, dim in enumerate(x.shape))
-        writer.miss_if(
-            f"{shape} is not {name(x.shape)} and ({shape} != {name(x.shape)}{names})", f"the shape of {label} changed"
-        )
+        other = f"len({shape}) != {len(dims)}{names}"
+        may_vary = x.device.backend is None and not isinstance(x, Cell)
+        if sizes.varies(label):
+            writer.miss_if(other, cause)
+            dims = tuple(sizes.take(Key(label, at), dim, f"{shape}[{at}]", cause) for at, dim in enumerate(dims))
+        else:
+            sizes.seen.update({Key(label, axis): dim for axis, dim in enumerate(dims) if may_vary})
+            resized = f"{shape} != {name(dims)}" + " and not probing" * may_vary
+            writer.miss_if(f"{shape} is not {name(dims)} and ({resized} or {other})", cause)
         writer.miss_if(f"{variable}.device is not {name(x.device)}", f"the device of {label} changed")
+        return dims  # type: ignore[no-any-return]
 
     def _tensor(self, x: AnyTensor, variable: str, label: str) -> AnyTensor:
         writer, name, value = self._writer, self._writer.name, x._value
         writer.miss_if(f"type({variable}) is not {name(type(x))}", f"the type of {label} changed")
-        self._layout(x, variable, label)
+        dims = self._layout(x, variable, label)
         held, cause = writer.assign(f"{variable}._value"), f"the tape of {label} changed"
         if type(value) is Tracked:
             writer.miss_if(f"{name(tape_of)}({held}) != {name(tape_of(value))}", cause)
@@ -239,7 +259,7 @@ class Arguments:
             writer.miss_if(f"type({held}) is {name(Tracked)}", cause)
             writer.lines.append(f"{held} = {name(array_of)}({held})")
             writer.enclose(start, f"if type({held}) is not {name(np.ndarray)}:")
-        symbol: Value = self._input(array_of(value), array, x.device.backend, label)
+        symbol: Value = self._input(array_of(value), sizes_of(dims), array, x.device.backend, label)
         if type(value) is Tracked:
             symbol = Tracked(symbol, value.flags, value.marks)
             if value.flags & LIVE:
@@ -249,21 +269,35 @@ class Arguments:
                 else:
                     symbol.source, symbol.pullback = Source(), _refuse_to_pass
                 self.live.setdefault(symbol.source, held)
-        stand_in = type(x)(symbol, x.shape, x.device)
+        stand_in = type(x)(symbol, dims, x.device)
         stand_in._source = x._source
         self.owners.append(Owner(x, stand_in, variable))
         return stand_in
 
-    def _input(self, example: Any, array: str, backend: Any, label: str) -> Node:
+    def _input(self, example: Any, shape: tuple[int, ...], array: str, backend: Any, label: str) -> Node:
         writer = self._writer
         dtype = writer.name(example.dtype)
         writer.miss_if(f"{array}.dtype is not {dtype} and {array}.dtype != {dtype}", f"the dtype of {label} changed")
-        if example.ndim:
-            writer.miss_if(f"{array}.strides != {writer.name(example.strides)}", f"the strides of {label} changed")
-        self.inputs.append(
-            Input(placeholder(example.shape, example.dtype, self._token, example.strides, backend), array)
-        )
+        strides = self._strides(example, array, label) if example.ndim else ()
+        self.inputs.append(Input(placeholder(shape, example.dtype, self._token, strides, backend), array))
         return self.inputs[-1].node
+
+    def _strides(self, example: Any, array: str, label: str) -> tuple[int, ...] | None:
+        """Those of a row-major array follow from its sizes. Any others are sizes too, counted in elements."""
+        sizes, cause, width = self.sizes, f"the strides of {label} changed", example.dtype.itemsize
+        is_row_major = example.flags.c_contiguous
+        steps = {Key(label, axis, True): stride // width for axis, stride in enumerate(example.strides)}
+        if not sizes.varies(label):
+            sizes.seen.update(steps if Key(label, 0) in sizes.seen and not is_row_major else {})
+            sizes.miss_if(f"{array}.strides != {self._writer.name(example.strides)}", cause)
+            return example.strides  # type: ignore[no-any-return]
+        sizes.miss_if(f"{array}.flags.c_contiguous is not {is_row_major}", cause)
+        if is_row_major:
+            return None
+        return tuple(
+            sizes.take(key, step, f"({array}.strides[{key.axis}] // {width})", cause) * width
+            for key, step in steps.items()
+        )
 
     def _gradients(self, given: Gradients, variable: str, label: str) -> Gradients:
         writer, name, count = self._writer, self._writer.name, len(given._by_source)
@@ -281,7 +315,9 @@ class Arguments:
             array = writer.assign(f"{name(array_of)}({variable}._by_source[{key}])")
             writer.miss_if(f"{array}.shape != {name(example.shape)}", f"{label} holds other gradients")
             writer.miss_if(f"type({array}) is not {name(type(example))}", f"the device of {label} changed")
-            stand_in._by_source[source] = self._input(example, array, getattr(value, "backend", None), label)
+            stand_in._by_source[source] = self._input(
+                example, example.shape, array, getattr(value, "backend", None), label
+            )
             self.owners.append(Owner(source, source, key))
         return stand_in
 

@@ -7,20 +7,23 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
+from time import perf_counter
 from types import MethodType
 from typing import Any, ParamSpec, TypeVar
 
 from ...devices.interrupts import ReentrantLock
 from ...graph.tracer import CONTEXT
+from ...graph.verifier import VERIFYING
 from ...primitives.observers import OBSERVERS, observed, runs_as_written
 from ...tensor.containers import Holder
 from ...tensor.lookups import Lookups
 from ...tensor.tensor import JitError
-from ...tensor.tracebacks import shorten
+from ...tensor.tracebacks import is_raised_by_us, shorten
 from .arguments import ANOTHER_MODULE, OutsideTape
 from .binding import Compiled
 from .pickling import picklable, unwrapped
-from .trace import Trace, trace
+from .sizes import HOT, Key, NeedsNumbers, Seen, histories
+from .trace import Trace, sizes_in, trace
 from .writer import Miss
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,12 +46,13 @@ class JitWarning(UserWarning):
 class Cache(Compiled):
     """A function's traces, the most recently used first. The list is replaced, never changed, so needs no lock."""
 
-    __slots__ = ("__weakref__", "causes", "freed", "function", "lookups", "name", "recent", "spent", "traces")
+    __slots__ = ("__weakref__", "causes", "exact", "freed", "function", "lookups", "name", "recent", "spent", "traces")
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, getattr(function, "__qualname__", type(function).__name__)
-        self.causes = Counter[str]()
+        self.causes = Counter[tuple[str, bool]]()
         self.lookups = Lookups()
+        self.exact: dict[Key, str] = {}  # the sizes that cannot vary, and where that showed
         self.freed = False  # whether a trace has gone with an argument since the last was made
         self.spent = 0  # calls in a row that no trace could serve again
         self.keep([])
@@ -72,14 +76,14 @@ class Cache(Compiled):
             return self.function(*arguments, **options)
         try:
             with _TRACING:
-                fresh = self.add(arguments, options) if set(self.traces) <= set(traces) else None
+                fresh = self.add(arguments, options, nearest is HOT) if set(self.traces) <= set(traces) else None
         except OutsideTape as error:
             reason = str(error)
         else:
             if fresh is None:  # another thread has just traced
                 return self.call(arguments, options)
             self.spent = self.spent + 1 if fresh.spent else 0
-            self._note(fresh.spent or (_FREED if self.freed else nearest.cause), bool(fresh.spent))
+            self._note(fresh.spent or (_FREED if self.freed else nearest.cause), fresh)
             self.freed = False
             result = fresh.call(arguments, options)
             if type(result) is not Miss:
@@ -88,7 +92,7 @@ class Cache(Compiled):
         warnings.warn(f"{self.name} runs uncompiled, because {reason}", JitWarning, stacklevel=3)
         return self.function(*arguments, **options)
 
-    def add(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Trace:
+    def add(self, arguments: tuple[Any, ...], options: dict[str, Any], is_hot: bool) -> Trace:
         """Trace a call, without running it."""
         cache, key = weakref.ref(self), object()
 
@@ -97,19 +101,57 @@ class Cache(Compiled):
                 alive.freed = True
                 alive.keep([other for other in alive.traces if other.key is not key])
 
-        fresh = self.lookups.during(partial(trace, self.function, arguments, options, forget))
+        alike = (
+            [] if is_hot or OBSERVERS else [one for one in self.traces if one.call(arguments, options, True) is None]
+        )
+        start = perf_counter()
+        fresh = self.lookups.during(
+            partial(self._traced, arguments, options, forget, [one.sizes.seen for one in alike])
+        )
+        fresh.sizes.cost = max([perf_counter() - start, *(one.sizes.cost for one in alike)])
+        for other in alike if fresh.sizes.example else ():
+            if not other.sizes.example:
+                fresh.sizes.leave_to(other.sizes.seen)
         fresh.key = key
         if not fresh.spent:
             self.keep([fresh, *self.traces])
         return fresh
 
-    def _note(self, cause: str, is_spent: bool) -> None:
-        self.causes[cause] += 1
-        times = self.causes[cause]
-        if cause and times == (MOST_TRACES if cause == ANOTHER_MODULE else _TRACES_BEFORE_WARNING):
+    def _traced(
+        self, arguments: tuple[Any, ...], options: dict[str, Any], forget: Callable[[object], None], earlier: list[Seen]
+    ) -> Trace:
+        """With the sizes varying that differ from those of earlier traces, as far as the function allows."""
+        attempt, failure = partial(trace, self.function, arguments, options, forget), None
+        now = sizes_in(self.function, arguments, options) if earlier else {}
+        while varying := histories(now, earlier, self.exact):
+            try:
+                return attempt(varying)
+            except NeedsNumbers as need:
+                if not need.keys:
+                    break
+                self.exact |= dict.fromkeys(need.keys, need.where)
+            except OutsideTape:
+                raise
+            except Exception as error:  # if the numbers raise too, that is the error to show
+                failure = error
+                break
+        exact = attempt({})
+        if failure is not None and not exact.spent:
+            self.exact |= dict.fromkeys(varying, "")
+            if VERIFYING and is_raised_by_us(failure) and not isinstance(failure, JitError):
+                raise failure
+        return exact
+
+    def _note(self, cause: str, fresh: Trace) -> None:
+        is_general = bool(fresh.sizes.example) and not fresh.pinned and not self.exact
+        self.causes[cause, is_general] += 1
+        times = self.causes[cause, is_general]
+        if cause and times == (MOST_TRACES if cause == ANOTHER_MODULE or is_general else _TRACES_BEFORE_WARNING):
             message = f"{self.name} has been traced again {times} times because {cause}"
-            advice = "pass a value that varies as a float or tensor argument, and pad to a few fixed shapes"
-            if is_spent:
+            advice = "pass a value that varies as a float or tensor argument"
+            if where := fresh.pinned or "".join(list(self.exact.values())[-1:]):
+                advice = f"Python needs a size as a number{where.rstrip()}; compute with x.shape, and loop with st.scan"
+            if fresh.spent:
                 advice = "it now runs uncompiled; do that outside, or keep the state in an nn.Buffer"
             warnings.warn(f"{message}: {advice}", JitWarning, stacklevel=4)
 
@@ -184,6 +226,6 @@ def program(function: Callable[P, Any], /, *arguments: P.args, **options: P.kwar
     """
     with _TRACING:
         try:
-            return trace(function, arguments, options, lambda _: None).program.describe()
+            return trace(function, arguments, options, lambda _: None, {}).program.describe()
         except OutsideTape as reason:
             raise JitError(f"this call has no program, because {reason}") from None

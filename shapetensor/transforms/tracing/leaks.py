@@ -7,21 +7,22 @@ from typing import Any
 from ...autodiff.calls import Call
 from ...graph.graph import Graph
 from ...primitives.values import Node, Tracked, is_symbolic
+from ...shapes.varying import Varying
 from ...tensor.device import Device
 from ...tensor.state import Cell
 from ...tensor.tensor import Tensor
 from .binding import Compiled
 
 _MOST_SEARCHED = 50_000
-_OPAQUE = (type, ModuleType, FrameType, Compiled, Call, Graph, Device, Node, Tracked)
+_OPAQUE = (type, ModuleType, FrameType, Compiled, Call, Graph, Device, Node, Tracked, Varying)
 
 
 def referred_to(root: object) -> list[Any]:
-    """The objects that one refers to, however indirectly. Of a tensor, that is its value."""
+    """The objects that one refers to, however indirectly. Of a tensor, those are its value and its shape."""
     found, seen = [root], {id(root)}
     for item in found:
         if issubclass(type(item), Tensor):
-            inside = [item._stored if isinstance(item, Cell) else item._value]  # type: ignore[attr-defined]
+            inside = [item._stored if isinstance(item, Cell) else item._value, item.shape]  # type: ignore[attr-defined]
         elif type(item) is FunctionType:
             inside = [item.__closure__, item.__defaults__]
         else:
@@ -34,4 +35,7 @@ def referred_to(root: object) -> list[Any]:
 
 def holds_symbol(root: object) -> bool:
     """Whether an object refers to a value that exists only in a trace."""
-    return any(type(item) in (Node, Tracked) and is_symbolic(item) for item in referred_to(root))
+    return any(
+        issubclass(type(item), Varying) or (type(item) in (Node, Tracked) and is_symbolic(item))
+        for item in referred_to(root)
+    )

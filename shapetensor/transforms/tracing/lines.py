@@ -48,11 +48,13 @@ class Inspection(NamedTuple):
     `name` is that of the attribute that is looked up: `UNREAD` if there is none, and `WHOLE` for all its own.
     Of an f-string, only a "fragment" is known.
     A computed subject comes from the paths `within` it, or if that is None from any on the line.
+    One that `is_direct`, as `type` is, does not ask the object, and so can tell a size from its stand-in.
     """
 
     subject: Path | None
     name: Path | None
     within: tuple[Path, ...] | None = None
+    is_direct: bool = False
 
 
 @dataclass(slots=True)
@@ -98,7 +100,9 @@ def _lines_of(code: CodeType, *_position: object) -> dict[int | None, Line]:
         if name == "IS_OP" and not with_constant:
             right = _operand(instructions, index)
             left = _operand(instructions, right[0]) if right else []
-            line.inspections += [_inspection(instructions, one, UNREAD) for one in (left, right)]
+            line.inspections += [
+                _inspection(instructions, one, UNREAD)._replace(is_direct=True) for one in (left, right)
+            ]
             line.identifies = True
         if step == ("attribute", "RandomState") or step == ("global", "RandomState"):
             is_null = instructions[index + 1].name == "PUSH_NULL"
@@ -154,7 +158,8 @@ def _understand(instructions: list[_Instruction], steps: list[Step], index: int,
     looked_up = paths[1] if name in _BY_NAME and len(paths) > 1 else {"dir": None, "vars": WHOLE}.get(name, UNREAD)
     if looked_up is None and len(arguments) > 1:
         looked_up = _fragment(instructions, arguments[1][-1])
-    line.inspections.append(_inspection(instructions, arguments[0], looked_up))
+    is_direct = name in ("dir", "id", "type")
+    line.inspections.append(_inspection(instructions, arguments[0], looked_up)._replace(is_direct=is_direct))
     line.identifies |= name == "id"
     tested = arguments[-1] if name in ("isinstance", "issubclass") else []  # a class that is named here is not called
     if any(steps[at].kind == "other" and instructions[at].name != "BUILD_TUPLE" for at in tested):

@@ -9,6 +9,7 @@ from ...autodiff.calls import Call, needed_by_derivatives
 from ...graph.answers import answers
 from ...graph.graph import Graph
 from ...graph.tracer import Tracer
+from ...primitives.layout import full
 from ...primitives.values import (
     LARGE,
     LIVE,
@@ -19,11 +20,13 @@ from ...primitives.values import (
     as_node,
     detached,
     flags_of,
+    hold,
     is_symbolic,
     leaf,
     marks_of,
     source_of_gradient,
 )
+from ...shapes.varying import Varying, varies
 from ...tensor.containers import Pairs, Part, children_and_extras, flatten, rebuild
 from ...tensor.device import Device
 from ...tensor.gradients import Gradients
@@ -31,7 +34,9 @@ from ...tensor.marks import TAKEN, TAKINGS
 from ...tensor.state import Cell, StandIn
 from ...tensor.tensor import TRACED_TEXT, AnyTensor, JitError, Scalar, Tensor
 from .arguments import DEEPEST, Arguments, OutsideTape
+from .backward import VaryingCall
 from .leaks import holds_symbol
+from .sizes import NeedsNumbers
 from .trust import is_hashed_by_value, is_native
 from .writer import Writer
 
@@ -61,7 +66,7 @@ def _split(old: Container[int], item: object) -> Pairs | None:
 
 def _novelty(item: Any, old: Container[int]) -> str | None:
     """The class of a leaf that the function made and that its caller may change, so that each call needs its own."""
-    if _is_computed(item) or id(item) in old:
+    if _is_computed(item) or id(item) in old or isinstance(item, Varying):
         return None
     if holds_symbol(item):
         raise JitError(
@@ -81,7 +86,7 @@ class Results:
     def __init__(
         self, writer: Writer, tracing: Tracer, arguments: Arguments, returned: object, old: Mapping[int, object]
     ) -> None:
-        self._writer, self._tracing, self._arguments = writer, tracing, arguments
+        self._writer, self._tracing, self._arguments, self._sizes = writer, tracing, arguments, arguments.sizes
         self._parts = flatten(returned, partial(_split, old), once=lambda _: True)
         self.novelty = next(
             filter(
@@ -115,6 +120,14 @@ class Results:
             self._ends = {entry.source: entry for _, entry in self._lifted}
             if any(entry.order > tracing.start for _, entry in self._lifted):
                 raise OutsideTape("its result depends on a traced tensor that is not among its arguments")
+            assert self._graph.tape is not None
+            if self._sizes.example and (self._graph.tape.is_opaque or self._graph.tape.turn is not None):
+                raise NeedsNumbers(self._sizes.behind())  # a user's pullback would run later, with this call's sizes
+
+    @property
+    def is_taped(self) -> bool:
+        """Whether a derivative may be taken of them."""
+        return bool(self._live)
 
     def _recorded(self) -> tuple[Graph, list[Value]]:
         """The graph of the results that have a gradient, and where its tape ends.
@@ -130,24 +143,30 @@ class Results:
             graph = replace(whole, outputs=graph.outputs, tape=whole.tape._replace(outputs=self._live))
         return graph, captured
 
-    def save_for_backward(self) -> str:
-        """Write the code that keeps what a derivative needs, before the program overwrites any of it."""
+    def prepare_backward(self) -> None:
+        """Make the call that stands for the program on a tape."""
         if not self._live:
-            return ""
-        writer, name, needed = self._writer, self._writer.name, needed_by_derivatives(self._graph)
-        saved = [
+            return
+        name, needed = self._writer.name, needed_by_derivatives(self._graph)
+        self._saved = saved = [
             (one.node, self._held(one.node, one.array)) for one in self._arguments.inputs if id(one.node) in needed
         ]
         for key, node in self._tracing.before.items():
             if id(node) in needed:
                 saved.append((node, f"{name(self._tracing.cells[key])}.read()"))
         inputs = [*(node for node, _ in saved), *self._answers, *(node for node, _ in self._lifted)]
-        self._call = Call(Graph(inputs, self._graph.outputs, tape=self._graph.tape))
-        return writer.assign(f"[{', '.join(value for _, value in saved)}]")
+        graph = Graph(inputs, self._graph.outputs, tape=self._graph.tape)
+        self._call = VaryingCall(graph, self._sizes.example) if self._sizes.example else Call(graph)
+
+    def save_for_backward(self) -> str:
+        """Write the code that keeps what a derivative needs, before the program overwrites any of it."""
+        return self._writer.assign(f"[{', '.join(value for _, value in self._saved)}]") if self._live else ""
 
     def _held(self, node: Node, array: str) -> str:
         """The expression for an array as a value."""
         name = self._writer.name
+        if varies(node.size):
+            return f"{name(hold)}({array})"
         return array if node.backend is None and node.size < LARGE else f"{name(leaf)}({array}, {name(node.backend)})"
 
     def write(self, arrays: list[str], saved: str) -> None:
@@ -170,7 +189,8 @@ class Results:
             operands = "".join(f"{self._operand(entry)}, " for _, entry in self._lifted)
             unread = name([entry.value for _, entry in self._lifted])
             values = ", ".join(self._variables[id(value)] for value in self._live)
-            call = f"{name(self._call.recorded)}([{values}], (*{saved}, {operands}), {saved} + {unread})"
+            sized = f".at({self._sizes.variable})" * bool(self._sizes.example)
+            call = f"{name(self._call)}{sized}.recorded([{values}], (*{saved}, {operands}), {saved} + {unread})"
             recorded = writer.unpack(call, len(self._live))
             self._variables.update(zip(map(id, self._live), recorded))
         writer.lines.append(f"return {self._expression(self._parts[0], {})}")
@@ -180,6 +200,8 @@ class Results:
         name, source = self._writer.name, entry.source
         assert source is not None
         like = name(entry.value)  # only its shape and dtype are looked at
+        if varies(*entry.shape):
+            like = f"{name(full)}({self._sizes.own(entry.shape)}, 0, {name(entry.dtype)})"
         return self._arguments.live.get(source) or f"{name(source_of_gradient)}({like}, {self._source(source)})"
 
     def _source(self, source: Source) -> str:
@@ -212,7 +234,9 @@ class Results:
             marks = name(item._marks.difference(traced)) + "".join(f" | {{{self._source(one)}}}" for one in traced)
             expression = f"{name(_gradients)}([{sources}], [{values}], {marks})"
         else:
-            expression = self._tensor(item) if _is_computed(item) else name(item)
+            expression = (
+                self._tensor(item) if _is_computed(item) else self._sizes.own(item) if varies(item) else name(item)
+            )
         built[part] = expression if expression.isidentifier() else writer.assign(expression)
         return built[part]
 
@@ -221,7 +245,7 @@ class Results:
         value = self._variables[id(x._value)]
         if type(x) is Scalar and not flags_of(x._value) and marks_of(x._value) <= TAKEN:
             return f"{name(Scalar)}({value}, (), {name(x.device)}).item()"
-        tensor = writer.assign(f"{name(type(x))}({value}, {name(x.shape)}, {name(x.device)})")
+        tensor = writer.assign(f"{name(type(x))}({value}, {self._sizes.own(x.shape)}, {name(x.device)})")
         if x._source is not None and (x._source in self._ends or not flags_of(x._value) & LIVE):
             writer.lines.append(f"{tensor}._source = {self._source(x._source)}")
         return tensor

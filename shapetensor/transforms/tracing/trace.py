@@ -2,13 +2,18 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
+from time import perf_counter
 from typing import Any
 
+from ...autodiff.dependencies import VARIABLES
 from ...devices.backend import RUNNING, Program
 from ...devices.evaluation import compiled
+from ...devices.size_work import At, compiled_for_sizes
+from ...graph.answers import CALLBACK
+from ...graph.control import graphs_in
 from ...graph.graph import Graph
 from ...graph.tracer import CONTEXT, Tracer
 from ...tensor.gradients import Gradients
@@ -24,33 +29,49 @@ from .lines import WHOLE
 from .natives import repeated_draws
 from .places import Drawn, Place, Slot
 from .results import Results
+from .sizes import Histories, NeedsNumbers, Seen, Sizes
 from .watch import Watch
 from .writer import Miss, Writer
 
 
 @dataclass(slots=True, eq=False)
 class Trace:
-    """`call(arguments, options)` gives the function's result, or a `Miss` if this trace does not hold.
+    """`call(arguments, options)` gives the function's result, or a `Miss` if this trace does not hold. With a
+    third argument, `probing`, it runs nothing, and gives None if no more than its `sizes` stand in the way.
 
     `spent` says why it holds only for the call that was traced, if so. `key` tells it apart without keeping it.
     """
 
-    call: Callable[[tuple[Any, ...], dict[str, Any]], Any]
+    call: Callable[..., Any]
     program: Program
     spent: str | None
+    sizes: Sizes
+    pinned: str  # where Python took the number of a varying size, if it did
     key: object = None
 
 
+def sizes_in(function: Callable[..., Any], given: tuple[Any, ...], options: dict[str, Any]) -> Seen:
+    """The sizes among these arguments."""
+    arguments = Arguments(writer := Writer(), object(), lambda _: None, set(), {})
+    _check_signature(writer, arguments, function, given, options)
+    return arguments.sizes.seen
+
+
 def trace(
-    function: Callable[..., Any], given: tuple[Any, ...], options: dict[str, Any], forget: Callable[[object], None]
+    function: Callable[..., Any],
+    given: tuple[Any, ...],
+    options: dict[str, Any],
+    forget: Callable[[object], None],
+    varying: Histories,
 ) -> Trace:
     """Trace and compile. `forget` is called when an argument that the trace knows by identity is freed."""
     itself: set[int] = set()
     while True:
         writer, tracing = Writer(), Tracer()
-        arguments = Arguments(writer, tracing.token, forget, itself)
+        arguments = Arguments(writer, tracing.token, forget, itself, varying)
         positional, named = _check_signature(writer, arguments, function, given, options)
-        with closing(Watch(partial(floats.look, arguments), bool(arguments.floats))) as watch:
+        watch = Watch(partial(floats.look, arguments), bool(arguments.floats), arguments.sizes)
+        with closing(watch), arguments.sizes.example or nullcontext():
             try:
                 return _attempt(partial(function, *positional, **named), function, writer, tracing, arguments, watch)
             except NeedsItself as need:
@@ -61,7 +82,7 @@ def _attempt(
     call: Callable[[], Any], function: object, writer: Writer, tracing: Tracer, arguments: Arguments, watch: Watch
 ) -> Trace:
     tracing.inputs = [one.node for one in arguments.inputs]
-    objects = watch.objects
+    objects, sizes = watch.objects, arguments.sizes
     objects.reach.add(function, WHOLE, getattr(function, "__name__", "the function"))
     for item, label in arguments.objects:
         objects.reach.enqueue(item, WHOLE, label)
@@ -75,10 +96,12 @@ def _attempt(
         spent = _why_spent(changed, watch, tracing, results)
         _check_stand_ins(writer, arguments, watch, spent)
         graph = _graph(tracing, results)
+        if sizes.example:
+            _check_varying(writer, sizes, watch, graph, results, spent)
         floats.check_range(writer, arguments, graph)
     except BaseException as error:
         # A call that is to run again must find all as it was. Any other keeps what it did before it failed.
-        is_repeated = isinstance(error, (NeedsItself, OutsideTape))
+        is_repeated = sizes.example or isinstance(error, (NeedsItself, OutsideTape))
         for place in reversed(objects.changed()):
             if is_repeated or holds_symbol(place.read()):
                 place.restore()
@@ -92,10 +115,14 @@ def _attempt(
     missing = writer.name(Miss("a value that it read is gone", len(writer.lines)))
     writer.enclose(0, "try:", f"except (AttributeError, LookupError, ValueError): return {missing}")
 
-    program = compiled(graph)
+    writer.lines.append("if probing: return None")
+    results.prepare_backward()  # first, so that the program holds only where its derivative does
+    program, at = (
+        compiled_for_sizes(replace(graph, example=sizes.example)) if sizes.example else (compiled(graph), None)
+    )
     parameters = [x for x in objects.found.values() if issubclass(type(x), Param)]
-    _write_run(writer, program, Binding(program, tracing, parameters), tracing, arguments, results)
-    return Trace(writer.function("arguments, options"), program, spent)
+    _write_run(writer, program, at, Binding(program, tracing, parameters), tracing, arguments, results)
+    return Trace(writer.function("arguments, options, probing=False"), program, spent, sizes, watch.pinned)
 
 
 def _check_signature(
@@ -171,6 +198,32 @@ def _check_stand_ins(writer: Writer, arguments: Arguments, watch: Watch, spent: 
         arguments.check_sharing([*tensors, *(source for one in gradients for source in one._by_source)])
 
 
+def _check_varying(
+    writer: Writer, sizes: Sizes, watch: Watch, graph: Graph, results: Results, spent: str | None
+) -> None:
+    """Raise if the trace has to be made for its numbers after all."""
+    if spent or watch.has_doubts or (results.is_taped and VARIABLES):
+        raise NeedsNumbers(sizes.behind() if watch.has_doubts else ())
+    if _needs_numbers(graph):
+        raise NeedsNumbers(sizes.behind())
+    if results.is_taped:  # `grad` may go on to any order, whose conditions nobody knows yet
+        writer.miss_if(writer.name(VARIABLES), sizes.cause)
+
+
+def _needs_numbers(graph: Graph) -> bool:
+    """Whether a graph is not all on the host, or has a callback that would find this call's sizes in a later one."""
+    return any(
+        node.backend is not None
+        or any(map(_needs_numbers, graphs_in(node.params)))
+        or (
+            node.primitive
+            and node.primitive.name == CALLBACK
+            and holds_symbol([*filter(callable, node.params.values())])
+        )
+        for node in (*graph.arguments, *graph.nodes())
+    )
+
+
 def _graph(tracing: Tracer, results: Results) -> Graph:
     graph, captured, _ = tracing.finish(results.outputs)
     if captured:
@@ -179,9 +232,16 @@ def _graph(tracing: Tracer, results: Results) -> Graph:
 
 
 def _write_run(
-    writer: Writer, program: Program, binding: Binding, tracing: Tracer, arguments: Arguments, results: Results
+    writer: Writer,
+    program: Program,
+    at: At | None,
+    binding: Binding,
+    tracing: Tracer,
+    arguments: Arguments,
+    results: Results,
 ) -> None:
     name, locked = writer.name, len(writer.lines)
+    served = arguments.sizes.serve(at) if at else None
     saved = results.save_for_backward()
     cells = enumerate(tracing.cells.items())
     if given := ", ".join(f"{position}: {name(cell)}" for position, (key, cell) in cells if key in arguments.relative):
@@ -191,7 +251,13 @@ def _write_run(
         "a parameter was frozen, unfrozen or moved",
     )
     inputs = ", ".join(one.array for one in arguments.inputs)
-    arrays = writer.unpack(f"{name(program.run)}({inputs})", len(results.outputs))
+    if served:
+        start = writer.assign(f"{name(perf_counter)}()")
+        arrays = writer.unpack(f"{served}.run({inputs})", len(results.outputs))
+        writer.lines.append(f"{served}.seconds -= {name(perf_counter)}() - {start}")
+        writer.lines.append(f"if {served}.seconds < 0: {name(arguments.sizes.promote)}({arguments.sizes.variable})")
+    else:
+        arrays = writer.unpack(f"{name(program.run)}({inputs})", len(results.outputs))
     if tracing.updates():  # a callback may have run another program meanwhile
         writer.assign(f"{name(binding)}.revision != {name(Revision)}.count and {name(binding)}.announce()")
     writer.enclose(locked, f"with {name(RUNNING)}:")

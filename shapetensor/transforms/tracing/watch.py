@@ -13,12 +13,15 @@ from types import CodeType, FrameType, MemberDescriptorType
 from typing import Any, TypeVar
 
 from ...primitives.values import Node
+from ...shapes.varying import Varying, number_in
 from ...tensor.containers import Holder, children, walk
 from ...tensor.tensor import JitError, Scalar, Tensor
+from ...tensor.tracebacks import is_raised_by_us
 from . import natives
 from .lines import PERHAPS, ROOTS, UNREAD, WHOLE, Inspection, Line, Path, Step, callee_at, lines_of
 from .objects import COMPARED, OPTIONAL, Objects
 from .places import ABSENT, Item, Query, Slot, dictionary_of
+from .sizes import NeedsNumbers, Sizes
 from .trust import READING, Origin, only_prints, origin_of, origin_of_code
 
 Result = TypeVar("Result")
@@ -26,7 +29,8 @@ Result = TypeVar("Result")
 MOST_OPERATIONS = 100_000
 
 _UNKNOWN: Any = object()
-_ANY = Inspection(None, UNREAD)
+_ANY = Inspection(None, UNREAD, None, True)
+_HASH, _NUMBER = Varying.__hash__.__code__, number_in.__code__
 _ASKS_REGISTRY = (abc.ABCMeta.__instancecheck__.__code__, abc.ABCMeta.__subclasscheck__.__code__)
 _NEW_NODE = Node.__init__.__code__
 # The methods through which Python looks at a float's stand-in, and whether each only makes text of it.
@@ -49,9 +53,13 @@ class Watch:
     """Follows the calls of this thread. Only code that is not trusted is followed line by line.
 
     `look(value, for_text)` is told of each stand-in for a float whose type, hash, text or identity Python asks for.
+    Where it could tell one for a size from the number, the trace `NeedsNumbers`.
     """
 
-    def __init__(self, look: Callable[[Scalar, bool], None], has_floats: bool) -> None:
+    def __init__(self, look: Callable[[Scalar, bool], None], has_floats: bool, sizes: Sizes | None = None) -> None:
+        self._sizes = sizes if sizes and sizes.example else None
+        self.pinned = ""  # where a varying size was first turned into its number
+        self.has_doubts = False  # whether something was raised that a number might not have raised
         self.objects = Objects()
         self.identifies = False  # whether a line told objects apart by identity
         self.interrupted = False  # by a debugger, so that what ran is not known
@@ -79,6 +87,14 @@ class Watch:
             nonlocal operations
             code = frame.f_code
             if id(code) in ignored or aside:
+                return None
+            if code is _HASH:
+                caller = frame.f_back or frame
+                is_ours = origin_of(caller.f_globals.get("__name__")) in _OURS or _origin_of_caller(frame) in _OURS
+                return None if is_ours else self._safely(self._tells, [frame.f_locals["self"]])
+            if code is _NUMBER:
+                if not self.pinned and isinstance(frame.f_locals["size"], Varying):
+                    self.pinned = _whereabouts(frame) or " "
                 return None
             if code is _NEW_NODE:
                 operations += 1
@@ -202,7 +218,7 @@ class Watch:
 
         def on_event(frame: FrameType, event: str, argument: Any) -> Any:
             if event == "exception":
-                self._safely(self._raised, frame, argument[1])
+                self._safely(self._raised, frame, BaseException.with_traceback(*argument[1:]))
             elif event == "return" and type(argument) is Scalar:
                 self._safely(self._returned, frame, argument)
             if pending is not None or spelled.get(frame.f_lineno, True):
@@ -252,8 +268,10 @@ class Watch:
             relative = [".".join([*package[:depth], imported]).strip(".") for depth in range(1, len(package) + 1)]
             for module in {imported, imported.partition(".")[0], *relative} & sys.modules.keys():
                 self._import(module)
-        for subject, name, within in line.inspections:
+        for subject, name, within, is_direct in line.inspections:
             item = _value_at(frame, subject)
+            if is_direct and self._sizes:
+                self._tells(_sizes_at(frame, line.paths if within is None else within) if item is _UNKNOWN else [item])
             for one in self._values(frame, line.paths if within is None else within) if item is _UNKNOWN else [item]:
                 if type(one) is Scalar:
                     self._look(one, False)
@@ -266,6 +284,11 @@ class Watch:
             for index, step in enumerate(path):
                 if index and step.kind == "attribute" and type(one := _value_at(frame, path[:index])) is Scalar:
                     self._look(one, False)
+
+    def _tells(self, items: Iterable[Any]) -> None:
+        """Python looks at these in a way that no stand-in for a size can answer."""
+        if (found := [one for one in items if issubclass(type(one), Varying)]) and self._sizes:
+            raise NeedsNumbers(self._sizes.behind(*found), _whereabouts(sys._getframe()))
 
     def _import(self, module: str) -> None:
         self._reach.count(Item, sys.modules, module, module, WHOLE)
@@ -286,6 +309,12 @@ class Watch:
         return [one for _, one in walk([one for one in named if not isinstance(one, Holder)])]
 
     def _raised(self, frame: FrameType, error: BaseException) -> None:
+        if self._sizes and not isinstance(error, (AttributeError, KeyError, StopIteration)):
+            self.has_doubts |= is_raised_by_us(error)
+            if type(error) is TypeError and (
+                Varying.__name__ in str(error) or _sizes_at(frame, self._line_of(frame).paths)
+            ):
+                self.has_doubts = True
         if isinstance(error, JitError):
             self._error = self._error or error
         elif isinstance(error, (AttributeError, TypeError)):  # which the float itself might not have raised
@@ -306,6 +335,14 @@ class Watch:
 
 
 _OURS = (Origin.CORE, Origin.LAYERS)
+
+
+def _sizes_at(frame: FrameType, paths: Iterable[Path]) -> list[Varying]:
+    """The varying sizes in all that the paths pass through, and in the shapes of the tensors there."""
+    named = [_value_at(frame, path[:end]) for path in paths for end in range(1, len(path) + 1)]
+    inside: list[Any] = [one for _, one in walk([one for one in named if not issubclass(type(one), Holder)])]
+    inside += [size for one in inside if issubclass(type(one), Tensor) for size in one.shape]
+    return [one for one in inside if issubclass(type(one), Varying)]
 
 
 def _canary() -> None:
