@@ -28,6 +28,7 @@ _LOWERED = {
     "compiler.storage": {"LARGE": 16},
     "devices.cpu.backend": {"_RESIDENT_FROM": 2},
     "devices.cpu.kernels.product_blocks": {"_PACKED_BYTES": 4096, "_MOST_TERMS": 12, "NEAR_ROWS_BYTES": 64},
+    "devices.cpu.kernels.lookahead": {"_DISTANT_BYTES": 16},
     "devices.cpu.kernels.chunks": {"_CHUNK_CYCLES": 4},
     "devices.cpu.kernels.columns": {"_NARROWEST_BLOCK": 16, "_WIDEST_BLOCK": 64},
     "devices.cpu.kernels.stencils": {"_MOST_SUMS": 6, "_MOST_TAPS": 3, "_LONGEST_CHAIN": 8},

@@ -94,11 +94,14 @@ def stream(pointer: Register, value: Register) -> None:
     )
 
 
-def prefetch(pointer: Register, count: int) -> None:
-    """Ask for so many bytes to be brought into the cache. The address need not be valid."""
+def prefetch(pointer: Register, count: int, *, soon: bool = True, to_write: bool = False) -> None:
+    """Ask for so many bytes in the nearest cache if needed `soon`, else in the next. Any address will do.
+
+    What a core is `to_write` must also leave the caches of the others, which can take as long as fetching it.
+    """
     code = pointer.code
     for offset in range(0, count, 64):
-        options = (code.constant(number, I32) for number in (0, 3, 1))
+        options = (code.constant(number, I32) for number in (to_write, 3 if soon else 2, 1))
         code.call("llvm.prefetch.p0", None, 1, advance(pointer, BOOL, offset), *options)
 
 

@@ -15,7 +15,7 @@ from .factors import Factor, multiplies_pairs
 from .frame import SCRATCH_HEADER
 from .tiles import USUAL_ROWS, Tile, choose_tile
 
-_PACKED_BYTES = 256 << 10  # a quarter of a typical second-level cache, as are the unfinished sums
+_PACKED_BYTES = 256 << 10  # a quarter of a typical second-level cache
 _MOST_TERMS = 1024
 NEAR_ROWS_BYTES = 512  # a vector operand whose rows are this close is read where it lies
 
@@ -109,7 +109,9 @@ class Blocking:
             and (uses <= 2 or (is_near and in_cells) or ((is_near or resident) and uses <= 8))
         )
         self.ragged = not self.packs and not divides(tile.columns, columns)
-        if not self.packs:  # nothing is gained by reordering, so threads keep the rows that they have
+        if not self.packs and is_cached(
+            core
+        ):  # nothing is gained by reordering, so threads keep the rows that they have
             self.repeats = [loop for loop in self.repeats if not any(vector_strides[loop : self.along])]
         self.batches = [loop for loop in outer if loop != self.down and loop not in self.repeats]
         repeats, batches = (prod(extents[loop] for loop in loops) for loops in (self.repeats, self.batches))
@@ -122,7 +124,8 @@ class Blocking:
         self.blocks, self.block, self.groups = _cut(
             tile, columns, self.tiles, batches, self.panel_size, self.term_blocks, self.packs, wanted, threads
         )
-        self.group, self.units = ceiling(self.tiles, self.groups), batches * self.blocks * self.groups
+        self.all_blocks = batches * self.blocks
+        self.group, self.units = ceiling(self.tiles, self.groups), self.all_blocks * self.groups
         self.chunks = smaller(wanted, self.units)
         self._lay_out_scratch()
 
@@ -161,7 +164,7 @@ def _cut(
     block, groups = ceiling(panels, blocks) * tile.columns, ceiling(wanted, batches * blocks)
     if term_blocks > 1:  # a unit packs anew for each block of terms, and keeps all its sums meanwhile
         groups = ceiling(min(wanted, threads), batches * blocks)
-        groups = max(groups, ceiling(tiles * tile.rows * block * itemsize, _PACKED_BYTES))
+        groups = max(groups, ceiling(tiles * tile.rows * block * itemsize, 4 * _PACKED_BYTES))
     while wanted > 1 and batches * blocks * groups % threads and batches * blocks * groups < 16 * threads:
         groups += 1  # so that no thread is left with a whole unit more
     return blocks, block, min(groups, tiles)

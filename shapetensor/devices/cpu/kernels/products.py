@@ -21,9 +21,11 @@ from ...llvm.memory import SCALAR, Lanes
 from ...llvm.scope import Scope
 from .factors import Factor
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted
+from .lookahead import Lookahead
 from .panels import Terms, packer, row_copier
 from .product_blocks import Blocking
 from .tiles import Tile, multiplier, panel_strides
+from .wishes import Wishes
 
 _LONG_FORMULA = 20
 
@@ -31,7 +33,7 @@ _LONG_FORMULA = 20
 def emit_product(kernel: Kernel, frame: CpuFrame, threads: int, resident: bool) -> Emitted:
     """Write a tiled kernel."""
     blocking = Blocking(kernel, frame.target, frame.specialize, threads, resident)
-    _Writer(kernel, frame, blocking).write()
+    _Writer(kernel, frame, blocking, Lookahead(kernel, blocking, frame.specialize, resident)).write()
     return Emitted(frame.finish(), blocking.chunks, blocking.scratch_bytes)
 
 
@@ -46,33 +48,56 @@ class _Block(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, kernel: Kernel, frame: CpuFrame, blocking: Blocking) -> None:
+    def __init__(self, kernel: Kernel, frame: CpuFrame, blocking: Blocking, ahead: Lookahead) -> None:
         self.kernel, self.frame, self.code, self.cut = kernel, frame, frame.code, blocking
-        self.dtype, self.tile = blocking.dtype, blocking.tile
+        self.dtype, self.tile, self.ahead = blocking.dtype, blocking.tile, ahead
         self.pitch = self._number(blocking.block)
         self.all_steps = self._number(blocking.core.extents[blocking.first_sum])
         self.root = Scope(frame, kernel)
         self.wanted = [*(store.value for store in kernel.stores), *kernel.checks]
 
     def write(self) -> None:
-        cut, frame, code = self.cut, self.frame, self.code
+        cut, frame, code, ahead = self.cut, self.frame, self.code, self.ahead
         self.root.hoist(store.value for store in self.kernel.stores)
         with code.loop(*self._share(frame.parameter("chunk", I64), cut.chunks, cut.units)) as unit:
             block_number, group = code.divide(unit, self._number(cut.groups))
-            *positions, number = unravel(code, block_number, [*self._extents(cut.batches), self._number(cut.blocks)])
-            at = dict(zip(cut.batches, positions))
-            first_column, stop = (panel * self.tile.columns for panel in self._share(number, cut.blocks, cut.panels))
+            at, first_column, stop = self._locate(block_number)
             columns = code.minimum(stop, self._extents([cut.along])[0]) - first_column
             first_tile, last_tile = self._share(group, cut.groups, cut.tiles)
             with code.loop(0, self.all_steps, per_block := self._number(cut.steps)) as step:
                 source = self._element(cut.vectors, {**at, cut.along: first_column, cut.first_sum: step})
                 block = _Block(source, first_column, columns, step, code.minimum(per_block, self.all_steps - step))
+                following = self._following(unit, block) if ahead.next_block else source
                 if cut.packs:
                     block = self._pack(block, block_number * self.all_steps + step)
                 with code.loop(first_tile, last_tile) as tile:
                     sums = memory.advance(frame.parameter("scratch"), BOOL, self._number(cut.sums_start))
                     sums = memory.advance(sums, self.dtype, dot([tile - first_tile], [self._number(cut.tile_spacing)]))
-                    self._multiply(at, tile, block, sums)
+                    lists = {}
+                    if patch := ahead.next_block:
+                        lists[False] = Wishes(frame, patch.length, ahead.calls)
+                        lists[False].add(patch, following, tile - first_tile)
+                    self._multiply(at, tile, block, sums, lists)
+
+    def _locate(self, block_number: Integer) -> tuple[dict[int, Integer], Integer, Integer]:
+        """A block's positions in the batch loops, its first column, and where its last panel ends."""
+        cut = self.cut
+        *positions, number = unravel(self.code, block_number, [*self._extents(cut.batches), self._number(cut.blocks)])
+        first, stop = (panel * self.tile.columns for panel in self._share(number, cut.blocks, cut.panels))
+        return dict(zip(cut.batches, positions)), first, stop
+
+    def _following(self, unit: Integer, block: _Block) -> Register:
+        """Where the block starts that is read after this one."""
+        cut, code = self.cut, self.code
+        number = code.minimum(unit + 1, self._number(cut.units - 1))
+        at, first_column, _ = self._locate(code.divide(number, self._number(cut.groups))[0])
+        further = cut.right.advance(
+            block.source, dot([block.steps], [self.frame.size(cut.vectors.strides[cut.first_sum])])
+        )
+        return self._is_last(block).select(self._element(cut.vectors, {**at, cut.along: first_column}), further)
+
+    def _is_last(self, block: _Block) -> Register:
+        return self.code.integer(block.step + block.steps).equals(self.all_steps)
 
     def _number(self, number: int) -> Integer:
         """A size whose being small does not change the code."""
@@ -143,9 +168,14 @@ class _Writer:
         frame.call(frame.link(routine), source, copy, rows, self._count(block))
         return copy, *strides
 
-    def _multiply(self, at: dict[int, Integer], number: Integer, block: _Block, sums: Register) -> None:
-        """One tile of rows against a block, and after the last terms the rest of the kernel."""
-        cut, frame, code, tile = self.cut, self.frame, self.code, self.tile
+    def _multiply(
+        self, at: dict[int, Integer], number: Integer, block: _Block, sums: Register, lists: dict[bool, Wishes]
+    ) -> None:
+        """One tile of rows against a block, and after the last terms the rest of the kernel.
+
+        Its `lists` of wishes go by whether they are to be written.
+        """
+        cut, frame, code, tile, ahead = self.cut, self.frame, self.code, self.tile, self.ahead
         *positions, down = unravel(code, number, [*self._extents(cut.repeats), self._number(cut.tiles_down)])
         at, scope = {**at, **dict(zip(cut.repeats, positions))}, self.root
         for loop, position in at.items():
@@ -162,17 +192,24 @@ class _Writer:
         cells = Factor(self.dtype, self.dtype)
         factors = cells if cut.copies_rows else cut.left, cells if cut.packs else cut.right
         reading = cut.ragged, factors, 1 if cut.packs else cut.vectors.strides[cut.along], cut.paired
+        if ahead.behind:
+            lists[True] = self._wishes_behind(self._inside(scope, cut.down, top), block)
+        prefetching = tuple(lists), ahead.looks_down
 
         def multiply(tile: Tile, scalars: Register, sums: Register) -> None:
             between, strides = row_stride, left
             if cut.copies_rows:
                 scalars, between, strides = self._copy_rows(scalars, tile.rows, row_stride, block)
             routine = frame.link(
-                multiplier(frame.target, frame.specialize, tile, between, cut.inner, strides, right, *reading)
+                multiplier(
+                    frame.target, frame.specialize, tile, between, cut.inner, strides, right, *reading, *prefetching
+                )
             )
             with code.loop(0, block.columns, tile.columns) as column:
                 panel, place = self._panel(block.source, column), memory.advance(sums, self.dtype, column)
-                frame.call(routine, scalars, panel, place, self.pitch, block.steps, block.step, block.columns - column)
+                sizes = self.pitch, block.steps, block.step, block.columns - column
+                wishes = [edge for one in lists.values() for edge in one.of_call(column // tile.columns)]
+                frame.call(routine, scalars, panel, place, *sizes, *wishes)
 
         if varies(cut.rows):  # they may be fewer than a tile's
             with code.when(code.integer(bottom) >= tile.rows):
@@ -183,11 +220,21 @@ class _Writer:
         else:
             multiply(tile, scalars, sums)
         with (
-            code.when(code.integer(block.step + block.steps).equals(self.all_steps)),
+            code.when(self._is_last(block)),
             code.loop(first_row, bottom) as row,
         ):
             line = memory.advance(sums, self.dtype, (row - top) * self.pitch - block.first_column)
             self._finish(self._inside(scope, cut.down, row), line, block)
+
+    def _wishes_behind(self, top_row: Scope, block: _Block) -> Wishes:
+        """What the rest of the kernel touches for one tile. No other thread does, so all of it is fetched to write."""
+        behind = self.ahead.behind
+        wishes = Wishes(self.frame, sum(patch.length for patch in behind.values()), self.ahead.calls)
+        with self.code.when(self._is_last(block)):
+            corner = self._inside(top_row, self.cut.along, block.first_column)
+            for access, patch in behind.items():
+                wishes.add(patch, corner.address(access, dtype_of(access))[0])
+        return wishes
 
     def _finish(self, scope: Scope, line: Register, block: _Block) -> None:
         """Run the rest of the kernel on one row of sums."""

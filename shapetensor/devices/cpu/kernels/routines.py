@@ -7,6 +7,7 @@ from ....compiler.stencils import stencil_operands
 from ..target import Target
 from .columns import emit_columns, folds_rows
 from .frame import CpuFrame, Emitted, anchors
+from .lookahead import is_distant
 from .products import emit_product
 from .running_totals import emit_scan, is_scan
 from .scatters import accumulates_rows, emit_scatter
@@ -23,7 +24,12 @@ class Emitter:
         self._by_structure: dict[Any, Emitted] = {}
 
     def emit(self, kernel: Kernel, threads: int, is_resident: bool) -> Emitted:
-        key = (threads, is_resident, tuple(distant_loads(kernel)), *_structure(kernel))
+        key = (
+            threads,
+            is_resident,
+            *(map(is_distant, kernel.accesses()) if kernel.tiled else distant_loads(kernel)),
+            *_structure(kernel),
+        )
         if key not in self._by_structure:
             self._by_structure[key] = self._write(kernel, threads, is_resident)
         return self._by_structure[key]

@@ -9,12 +9,13 @@ from math import prod
 from ....primitives.values import NumpyDtype, Sizes
 from ...llvm import memory
 from ...llvm.code import I64, Integer, Variable, dot
-from ...llvm.loop_shapes import ceiling
+from ...llvm.loop_shapes import ceiling, power_of_two_from
 from ...llvm.memory import Lanes
 from ...llvm.transcendental import fma
 from ..target import Target
 from .factors import Factor, add_dot
 from .frame import CpuFrame, Routine
+from .wishes import grant
 
 # What a product is taken to have where the number varies. All heights of a tile up to 8 divide it.
 USUAL_ROWS = 840
@@ -73,12 +74,17 @@ def multiplier(
     factors: tuple[Factor, Factor],
     column_stride: int,
     paired: bool,
+    to_write: tuple[bool, ...] = (),
+    looks_down: bool = False,
 ) -> Routine:
-    """`(scalars, panel, sums, pitch, terms, resume, columns)`: one tile's sums.
+    """`(scalars, panel, sums, pitch, terms, resume, columns, *lists)`: one tile's sums.
 
     They run over `terms` steps of the first summed loop, and are written to rows `pitch` apart, added to what is
     there if `resume`. `left` and `right` are the two operands' strides along the summed loops. Of a `ragged`
     panel, only the first `columns` may be read. The cells of the `factors` may be `paired`.
+
+    At each term it prefetches an entry of each list of wishes, to read or `to_write`, and if it `looks_down` a
+    scalar of the next rows.
     """
     frame, dtype, whole = CpuFrame(target, specialize), tile.dtype, Lanes(tile.lanes)
     code, size = frame.code, frame.size
@@ -88,8 +94,14 @@ def multiplier(
     cells = [(row, vector) for row in range(tile.rows) for vector in range(tile.vectors)]
     totals = {cell: Variable(code.constant(0, dtype).spread(tile.lanes)) for cell in cells}
     between_rows = size(row_stride)
+    cursors = [Variable(frame.parameter(f"wish{number}")) for number in range(len(to_write))]
     with summed_loops(frame, [frame.parameter("terms", I64), *map(size, inner)]) as positions:
         scalars = factors[0].advance(frame.parameter("scalars"), dot(positions, [*map(size, left)]))
+        for number, cursor in enumerate(cursors):
+            grant(cursor, frame.parameter(f"last{number}"), to_write[number])
+        if looks_down:
+            below = (code.integer(positions[-1]) & power_of_two_from(tile.rows) - 1) + tile.rows
+            memory.prefetch(factors[0].advance(scalars, below * between_rows), 1, soon=False)
         strides = [*map(size, right[:-1]), right[-1] if right[-1] == tile.columns else size(right[-1])]
         panel = factors[1].advance(frame.parameter("panel"), dot(positions, strides))
         starts = [factors[1].advance(panel, first * column_stride) for first in firsts]
@@ -108,4 +120,5 @@ def multiplier(
             total.set(total.get() + memory.load(places[cell], dtype, whole))
     for cell, total in totals.items():
         memory.store(places[cell], dtype, total.get(), whole)
-    return frame.finish("ptr %scalars, ptr %panel, ptr %sums, i64 %pitch, i64 %terms, i64 %resume, i64 %columns")
+    operands = "ptr %scalars, ptr %panel, ptr %sums, i64 %pitch, i64 %terms, i64 %resume, i64 %columns"
+    return frame.finish(operands + "".join(f", ptr %wish{at}, ptr %last{at}" for at in range(len(to_write))))

@@ -1,0 +1,58 @@
+"""Which memory a product asks for ahead of time."""
+
+from ....compiler.contractions import dtype_of
+from ....compiler.ir import Access, Kernel
+from ....shapes.varying import assumed, smaller, typical
+from .product_blocks import Blocking
+from .wishes import Patch, patch_of
+
+_DISTANT_BYTES = 256 << 10  # a smaller buffer is likely to be in a core's own cache
+_MANY_TILES = 128  # next to which fetching a block takes no time
+_USUAL = 32  # what a count of tiles or terms is taken to be where it varies
+_MOST_LINES = 2048
+
+
+def is_distant(access: Access) -> bool:
+    """Whether an access runs through a buffer that is worth prefetching."""
+    buffer = access.buffer
+    return bool(buffer and not access.indirect and typical(buffer.bytes) >= _DISTANT_BYTES and buffer.dtype.kind != "c")
+
+
+class Lookahead:
+    """A tile's wishes: the rows that the work `behind` it reads or writes, and its share of the `next_block`.
+
+    So many `calls` grant them. Besides, a tile that `looks_down` fetches the next one's scalars.
+    """
+
+    def __init__(self, kernel: Kernel, cut: Blocking, specialize: bool, resident: bool) -> None:
+        self.calls = assumed(cut.block // cut.tile.columns, 1)
+        terms = min(self.calls * assumed(cut.panel_size // cut.tile.columns, _USUAL), _MOST_LINES)
+        # Behind short sums the rows follow each other so closely that the processor fetches them itself.
+        behind = _behind(kernel, cut) if specialize else {}
+        self.behind = behind if sum(patch.length for patch in behind.values()) <= terms else {}
+        patch = _next_block(cut) if specialize and not resident else None
+        self.next_block = patch if patch and patch.length <= 2 * terms else None
+        has_more = assumed(cut.tiles_down, _USUAL) > 1 and cut.left.is_contiguous(assumed(cut.scalars.strides[-1], 0))
+        # A small tile has no time to spare for the instructions.
+        self.looks_down = specialize and has_more and not cut.copies_rows and cut.tile.rows * cut.tile.vectors >= 16
+
+
+def _behind(kernel: Kernel, cut: Blocking) -> dict[Access, Patch]:
+    if cut.down is None:
+        return {}
+    down, along = cut.runs[cut.down][-1], cut.runs[cut.along][-1]
+    found = {}
+    for access in filter(is_distant, kernel.accesses()):
+        if assumed(access.strides[along], 0) == 1 and access.strides[down] and not any(access.strides[along + 1 :]):
+            loops = (cut.tile.rows, access.strides[down]), (smaller(cut.block, kernel.extents[along]), 1)
+            if patch := patch_of(loops, dtype_of(access).itemsize):
+                found[access] = patch
+    return found
+
+
+def _next_block(cut: Blocking) -> Patch | None:
+    tiles = assumed(cut.group, _USUAL)
+    if not is_distant(cut.vectors) or tiles > _MANY_TILES or assumed(cut.all_blocks * cut.term_blocks, 2) == 1:
+        return None
+    loops = zip((cut.block, cut.steps, *cut.inner), cut.vectors.strides[cut.along :])
+    return patch_of(loops, cut.right.stored.itemsize, tiles)
