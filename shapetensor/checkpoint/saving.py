@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import dtypes
-from ..devices.backend import RUNNING
+from ..devices.turns import EVERYTHING, RUNNING, wait_for
 from ..graph.tracer import CONTEXT
 from ..primitives.layout import compact
 from ..tensor.state import Cell
@@ -52,6 +52,7 @@ def gather(obj: object, name: str) -> Contents:
     contents = Contents()
     first_keys: dict[int, str] = {}
     with RUNNING:  # so that no other thread's step falls between two parameters
+        wait_for(EVERYTHING)
         for key, place in places_in(obj).items():
             key, item = key or name, place.get()
             if key == formats.METADATA or "\0" in key:

@@ -1,15 +1,10 @@
 """What a device supplies so that graphs can run on it."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from ..graph.graph import Graph
-from .interrupts import ReentrantLock
-
-# Held while a program runs, since programs share threads and scratch memory and may overwrite state.
-RUNNING = ReentrantLock()
-os.register_at_fork(before=RUNNING.acquire, after_in_parent=RUNNING.release, after_in_child=RUNNING._at_fork_reinit)  # type: ignore[attr-defined]
+from .turns import Claim
 
 
 class DeviceError(RuntimeError):
@@ -23,8 +18,11 @@ class Program(Protocol):
     def remembers(self) -> bool:
         """Whether it keeps what it makes of the states that it does not write, until other arrays are bound."""
 
-    def bind(self, states: Sequence[Any]) -> None:
-        """Use these arrays as the states from now on. Those with updates are written in place."""
+    def bind(self, states: Sequence[Any], claim: Claim | None = None) -> None:
+        """Use these arrays as the states from now on. Those with updates are written in place.
+
+        With a claim, for which the caller waits before each run, a long run may be a turn of its own.
+        """
 
     @property
     def run(self) -> Callable[..., Sequence[Any]]:

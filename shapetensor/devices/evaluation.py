@@ -10,8 +10,9 @@ from ..graph.graph import Graph
 from ..graph.verifier import verified
 from ..primitives.observers import OBSERVERS, observed
 from ..primitives.values import LARGE, Node, Tracked, Value
-from .backend import RUNNING, Program
+from .backend import Program
 from .cpu import CPU
+from .turns import RUNNING
 
 _MOST_PROGRAMS = 512
 

@@ -10,9 +10,10 @@ import numpy as np
 from ..graph.graph import Graph
 from ..graph.tracer import CONTEXT, JitError, Tracer, slot
 from ..primitives.values import Node, Tracked, Value, detached, hold, is_symbolic
-from .backend import RUNNING, Program
+from .backend import Program
 from .evaluation import compiled, program_for, settle, settle_all
 from .numpy.scripts import is_small, script
+from .turns import RUNNING
 
 _LAYOUT, _STRIDES = attrgetter("shape", "dtype"), attrgetter("strides")
 

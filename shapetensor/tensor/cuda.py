@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .. import dtypes
-from ..devices.backend import RUNNING, DeviceError
+from ..devices.backend import DeviceError
+from ..devices.turns import RUNNING
 from ..primitives.values import leaf
 from ..shapes.rules.layout import from_data
 from ..shapes.sizes import within_limits

@@ -7,8 +7,8 @@ from typing import Any, Self
 from typing_extensions import TypeVar
 
 from ..autodiff.dependencies import ParamSource as ParamSource, behind
-from ..devices.backend import RUNNING
 from ..devices.evaluation import settle, settle_all
+from ..devices.turns import RUNNING, TURNS, Claim, wait_for
 from ..dtypes import INEXACT, Dtype, DtypeError, from_numpy
 from ..graph.tracer import CONTEXT
 from ..primitives.observers import OBSERVERS, observed
@@ -71,6 +71,7 @@ class Cell(Tensor[S, E, D, NoneTape]):
             return capture.read(self)
         with RUNNING:
             if self._exclusive:
+                _wait_to_read([self])
                 settle(self._stored)
                 self._exclusive = False
                 Revision.count += 1
@@ -123,8 +124,14 @@ def read_all(cells: Sequence[Cell]) -> list[Value]:
     """What `read` gives for each, all of one moment."""
     with RUNNING:
         if CONTEXT.capture is not None or any(map(_IS_EXCLUSIVE, cells)):
+            _wait_to_read(cells)
             return [cell.read() for cell in cells]
         return list(map(_STORED, cells))
+
+
+def _wait_to_read(cells: Sequence[Cell]) -> None:
+    if TURNS:
+        wait_for(Claim(frozenset(map(id, cells)), frozenset()))
 
 
 def write(changes: Iterable[tuple[Cell, Value]]) -> None:

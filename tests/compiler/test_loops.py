@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import shapetensor as st
-from shapetensor.devices.backend import RUNNING
 from shapetensor.devices.evaluation import compiled
+from shapetensor.devices.turns import RUNNING
 from shapetensor.graph.control import cond, scan, while_
 from shapetensor.graph.graph import Graph
 from shapetensor.primitives import elementwise as op

@@ -16,9 +16,9 @@ import numpy as np
 import pytest
 
 import shapetensor as st
-from shapetensor.devices.backend import RUNNING
 from shapetensor.devices.cpu.runtime import allocator, native
 from shapetensor.devices.cpu.runtime.threads import cpu_quotas
+from shapetensor.devices.turns import RUNNING
 from shapetensor.primitives import addresses
 from shapetensor.primitives.values import LARGE
 

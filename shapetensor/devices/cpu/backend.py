@@ -12,7 +12,8 @@ from ...compiler.plan import plan
 from ...compiler.verifier import verify_steps
 from ...graph.graph import Graph
 from ...shapes.varying import Varying, larger
-from ..backend import RUNNING, Program
+from ..backend import Program
+from ..turns import RUNNING
 from .kept_plans import kept
 from .kernels.control import emit_loop, is_tiny
 from .kernels.frame import Emitted, Routine

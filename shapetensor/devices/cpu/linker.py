@@ -1,6 +1,5 @@
 """A program's machine code, and the words that tell the dispatcher how to call it."""
 
-import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 
@@ -31,13 +30,14 @@ class Linker:
     def __init__(
         self, slots: Slots, emitted: Mapping[Kernel | Loop, Emitted], target: Target, *, has_sizes: bool
     ) -> None:
-        self.table = (ctypes.c_int64 * slots.words)()
-        self.callbacks: list[Callable[[int], None]] = []
+        self.table = np.zeros(slots.words, np.int64)
+        self._callbacks: list[Callable[[int], None]] = []
+        self.calls_python = False
         self._stopwatch: Stopwatch | None = None
         self._slots = slots
         self._emitted = emitted
         self._words: list[Array] = []
-        self._has_sizes, self.sizing = has_sizes, Sizing(self.table)
+        self._has_sizes, self.sizing = has_sizes, Sizing()
         for scratch_bytes in {one.scratch_bytes for one in emitted.values()}:
             self._reserve(scratch_bytes)
         routines = [routine for one in emitted.values() for routine in _with_callees(one.routine)]
@@ -49,11 +49,11 @@ class Linker:
         """Have a buffer lie in an array, which the caller keeps alive."""
         self.table[self._slots[buffer]] = array.ctypes.data
 
-    def program(self, steps: Sequence[Work], stopwatch: Stopwatch | None = None) -> ctypes.c_void_p:
+    def program(self, steps: Sequence[Work], stopwatch: Stopwatch | None = None) -> int:
         """What the dispatcher takes to run these steps."""
         self._stopwatch = stopwatch
         words = self._sequence(None, steps, [self._entry(step, self._slots.place) for step in steps])
-        return ctypes.c_void_p(self._kept([POOL.shared.ctypes.data, ctypes.addressof(self.table), *words]))
+        return self._kept([POOL.shared.ctypes.data, *words])
 
     def _sequence(self, band: Band | None, steps: Sequence[Work], entries: list[tuple[int, int]]) -> list[int]:
         """The words of the steps of a band, or of the program: a count, and then the entries."""
@@ -64,10 +64,11 @@ class Linker:
     def _entry(self, step: Work, place: Place) -> tuple[int, int]:
         """The addresses of the routine that runs all of a step, and of its arguments."""
         if isinstance(step, (Call, Pause)):
-            self.callbacks.append(
-                self.sizing.callback(step, place) if self._has_sizes else callback(step, place, self.table)
-            )
-            return dispatcher().python, self._kept([POOL.shared.ctypes.data, id(self.callbacks[-1])])
+            self.calls_python = True
+            if self._has_sizes:
+                return dispatcher().python, self._kept([POOL.shared.ctypes.data, self.sizing.callback(step, place)])
+            self._callbacks.append(callback(step, place))
+            return dispatcher().python, self._kept([POOL.shared.ctypes.data, id(self._callbacks[-1])])
         if isinstance(step, Band):
             entry, chunks = (dispatcher().band, self._band_arguments(step, place)), step.cut.tasks
         else:
@@ -130,8 +131,8 @@ class Linker:
 
     def _kept(self, words: Sequence[int]) -> int:
         """The address of a copy of these words, which lasts as long as the program."""
-        if self._has_sizes and varies(*words):
-            return self.sizing.words(words).ctypes.data
+        if self._has_sizes and self.sizing.changes(words):
+            return self.sizing.words(words)
         self._words.append(np.array(words, np.int64))
         return self._words[-1].ctypes.data
 

@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
-from ...compiler.ir import Buffer, Kernel, Loop, Plan, Step
+from ...compiler.ir import Buffer, Call, Kernel, Loop, Plan, Step
 from ...compiler.listing import describe
+from ...graph.answers import CALLBACK
 from ...primitives.values import Array
 from ...shapes.varying import Example, assumed
 from ..table import Slots
+from ..turns import Claim
+from .kernels.control import cycles_of
 from .kernels.frame import Emitted
 from .linker import Linker
 from .passes.bands import Band
-from .runner import runner
+from .runner import LongRuns, runner
 from .runtime.dispatcher import dispatcher
-from .sizing import Run
+from .runtime.threads import POOL
 from .steady_results import SteadyResults
 from .stopwatch import Stopwatch
 from .target import Target
+
+_LONG = 1 << 18  # cycles, beside which taking a turn costs little
 
 
 class CpuProgram:
@@ -41,6 +47,7 @@ class CpuProgram:
             steps,
             bool(bands) or any(assumed(one.chunks, 2) > 1 for one in emitted.values()),
         )
+        self._long_runs = LongRuns() if example or _is_long(plan.steps) else None
         self.link(None)
         self._steady = None
         if plan.steady:
@@ -51,16 +58,18 @@ class CpuProgram:
 
     def link(self, stopwatch: Stopwatch | None) -> None:
         """Set `run`, or `at` where sizes vary. With a stopwatch it reads the clock after each step."""
-        linker, is_parallel = self._linker, self._is_parallel
-        words = linker.program(self._steps, stopwatch)
-
-        def run_of(plan: Plan) -> Run:
-            return runner(plan, linker.table, words, is_parallel, bool(linker.callbacks))
-
+        linker, start = self._linker, self._linker.program(self._steps, stopwatch)
+        run_of = partial(
+            runner,
+            table=linker.table,
+            long_runs=self._long_runs,
+            is_parallel=self._is_parallel,
+            calls_python=linker.calls_python,
+        )
         if self._example:
-            self.at = linker.sizing.finish(self._example, self.plan, run_of)
+            self.at = linker.sizing.finish(self._example, self.plan, start, run_of)
         else:
-            self.run = run_of(self.plan)
+            self.run = run_of(self.plan, start)
 
     @property
     def remembers(self) -> bool:
@@ -69,13 +78,28 @@ class CpuProgram:
     def describe(self) -> str:
         return describe(self.plan, {band.members[0]: _heading(band) for band in self._bands})
 
-    def bind(self, states: Sequence[Any]) -> None:
+    def bind(self, states: Sequence[Any], claim: Claim | None = None) -> None:
         self._states = list(states)
         for buffer, array in zip(self.plan.states, states, strict=True):
             self._linker.point(buffer, array)
-        if self._steady:
-            for buffer, array in self._steady.arrays(dict(zip(self.plan.states, states))).items():
-                self._linker.point(buffer, array)
+        steady = self._steady.arrays(dict(zip(self.plan.states, states))) if self._steady else {}
+        for buffer, array in steady.items():
+            self._linker.point(buffer, array)
+        if self._long_runs:
+            self._long_runs.claim, self._long_runs.reads = claim, (self._states, steady)
+
+
+def _is_long(steps: Sequence[Step]) -> bool:
+    """Whether a run may take so long that others should not wait for it."""
+    return any(cycles >= _LONG for cycles in accumulate(map(_cycles, steps)))
+
+
+def _cycles(step: Step) -> float:
+    if isinstance(step, Loop):
+        return _LONG if step.rounds is None else step.rounds * sum(map(_cycles, step.steps))
+    if isinstance(step, Call):
+        return _LONG if step.primitive.name == CALLBACK else 10 * sum(buffer.size for buffer in step.reads())
+    return cycles_of(step)
 
 
 def _run_alone(linker: Linker, programs: dict[Kernel, Any], kernel: Kernel, arrays: dict[Buffer, Array]) -> None:
@@ -83,7 +107,7 @@ def _run_alone(linker: Linker, programs: dict[Kernel, Any], kernel: Kernel, arra
         linker.point(buffer, array)
     if kernel not in programs:
         programs[kernel] = linker.program([kernel])
-    dispatcher().run(programs[kernel], ())
+    dispatcher().run(programs[kernel], (linker.table, POOL.scratch))
 
 
 def _heading(band: Band) -> str:

@@ -1,6 +1,7 @@
 """The Python around each run of a program: memory for its results, the native call, its calls back, and errors."""
 
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -14,36 +15,51 @@ from ...primitives.indexing import out_of_range  # noqa: F401 (for `_RUN`)
 from ...primitives.quiet import QUIET
 from ...primitives.values import Array
 from ..table import AXIS_SIZE, FAILED, WILD_INDEX  # noqa: F401 (for `_RUN`)
+from ..turns import Claim, in_turn
 from .kernels.control import Pause
 from .runtime.allocator import RECYCLED_FROM, aligned, recycled
 from .runtime.dispatcher import dispatcher
-from .runtime.threads import POOL  # noqa: F401 (for `_RUN`)
+from .runtime.threads import POOL
 
 # The slot of a table that a buffer is found through, and the bytes from that address.
 Place: TypeAlias = Callable[[Buffer], tuple[int, int]]
 
-# Programs run one at a time, so those with few temporaries can all use this, unless they call Python.
+# Short programs run one at a time, so those with few temporaries can all use this, unless they call Python.
 _SMALL_ARENA = aligned(1 << 20)
 
 # It is written out for the numbers of inputs and results, since loops over them would add a tenth to a small step.
 _RUN = """
-def bind(native, table, words, is_parallel, arena_bytes, makers, viewers):
+def bind(native, shared_table, words, is_parallel, is_apart, arena_bytes, makers, viewers):
     [{makers}] = makers
     def run({inputs}):
         if is_parallel and POOL.started < POOL.threads:
             POOL.start_workers()
         {making}
-        scratch = POOL.scratch  # which Python could replace while the program waits for it
-        native(words, (recycled(arena_bytes) if arena_bytes else _SMALL_ARENA, {inputs}{results}))
+        table = shared_table.copy() if is_apart else shared_table
+        native(words, (table, POOL.scratch, recycled(arena_bytes) if arena_bytes else _SMALL_ARENA, {inputs}{results}))
         if table[FAILED]:
-            raise out_of_range(table[WILD_INDEX], table[AXIS_SIZE])
+            raise out_of_range(table.item(WILD_INDEX), table.item(AXIS_SIZE))
         return [{outputs}]
     return run
 """
 
 
+class LongRuns:
+    """Runs a program as a turn, if it has a `claim`. It keeps what that `reads`, since others may bind it anew."""
+
+    claim: Claim | None = None
+    reads: object = None
+
+    def __call__(self, words: ctypes.c_void_p, arrays: tuple[Array, ...]) -> None:
+        if self.claim is None or threading.active_count() == POOL.started:  # with no other thread, it saves 5 µs
+            dispatcher().run(words, arrays)
+        else:
+            _kept = self.reads, POOL.in_use
+            in_turn(self.claim, dispatcher().run, words, (arrays[0], recycled(POOL.scratch_size), *arrays[2:]))
+
+
 def runner(
-    plan: Plan, table: Any, words: ctypes.c_void_p, is_parallel: bool, calls_python: bool
+    plan: Plan, address: int, *, table: Array, long_runs: LongRuns | None, is_parallel: bool, calls_python: bool
 ) -> Callable[..., Sequence[Any]]:
     """A program's `run`. It holds only addresses, so whoever keeps it must keep the program too."""
     results = plan.results
@@ -53,11 +69,12 @@ def runner(
         f"result_{number}" if view is views[number][0] and _is_whole(view) else f"viewers[{index}](result_{number})"
         for index, (view, number) in enumerate(zip(plan.outputs, numbers))
     ]
-    # An interlude may run another program.
-    arena_bytes = plan.arena_bytes if calls_python or plan.arena_bytes > _SMALL_ARENA.size else 0
+    is_apart = calls_python or long_runs is not None  # another run may begin before this one ends
+    arena_bytes = plan.arena_bytes if is_apart or plan.arena_bytes > _SMALL_ARENA.size else 0
     makers, viewers = list(map(_maker, results, views)), list(map(_viewer, plan.outputs))
     bind = _binder(len(plan.inputs), len(results), ", ".join(outputs))
-    return bind(dispatcher().run, table, words, is_parallel, arena_bytes, makers, viewers)
+    native, words = long_runs or dispatcher().run, ctypes.c_void_p(address)
+    return bind(native, table, words, is_parallel, is_apart, arena_bytes, makers, viewers)
 
 
 def _binder(inputs: int, results: int, outputs: str) -> Callable[..., Callable[..., Sequence[Any]]]:
@@ -71,19 +88,16 @@ def _binder(inputs: int, results: int, outputs: str) -> Callable[..., Callable[.
     return generated("program", text, globals())
 
 
-def callback(call: Call | Pause, place: Place, table: Any) -> Callable[[int], None]:
+def callback(call: Call | Pause, place: Place) -> Callable[[int], None]:
     """What runs an external primitive, given the address of the table that its buffers are found through."""
     kernel: Callable[..., Any] = tuple
     operands = results = list[Callable[[int], Array]]()
     if isinstance(call, Call):
         kernel = partial(call.primitive.kernel, **call.params)
         operands, results = ([_finder(view, place) for view in views] for views in (call.operands, call.results))
-    own = memoryview(table).cast("B")
 
     def run(address: int) -> None:
-        kept = own.tobytes()  # a user's code, or a signal's handler, may run this same program meanwhile
         found = QUIET.copy().run(kernel, *[find(address) for find in operands])
-        own[:] = kept
         for find, array in zip(results, found if type(found) is tuple else [found], strict=True):
             find(address)[...] = array
 

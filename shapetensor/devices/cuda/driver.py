@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...primitives.values import NumpyDtype, Sizes
-from ..backend import RUNNING, DeviceError
+from ..backend import DeviceError
+from ..turns import RUNNING
 from .blas import Gemm
 from .frame import BLOCK
 

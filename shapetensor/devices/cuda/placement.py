@@ -18,6 +18,7 @@ from ...primitives.primitive import Kind
 from ...primitives.transfer import transfer
 from ...primitives.values import Node, placeholder
 from ..cpu import CPU
+from ..turns import Claim
 from .arrays import Gpu
 from .products import SIDE
 from .program import CudaProgram
@@ -112,7 +113,7 @@ class PlacedProgram:
     def describe(self) -> str:
         return (f"on the host: {self._host.describe()}\n" if self._host else "") + self._gpu.describe()
 
-    def bind(self, states: Sequence[Any]) -> None:
+    def bind(self, states: Sequence[Any], claim: Claim | None = None) -> None:
         self._states = list(states)
         self._foreign_states = [array for array, is_own in zip(states, self._is_own, strict=True) if not is_own]
         self._gpu.bind([array for array, is_own in zip(states, self._is_own) if is_own])

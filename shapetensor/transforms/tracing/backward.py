@@ -10,9 +10,9 @@ import numpy as np
 from ...autodiff.calls import Call
 from ...autodiff.tape import Walk
 from ...autodiff.vjp import vjp
-from ...devices.backend import RUNNING
 from ...devices.runners import array_of
 from ...devices.size_work import At, compiled_for_sizes
+from ...devices.turns import RUNNING
 from ...graph.graph import Graph
 from ...primitives.layout import full
 from ...primitives.values import Sizes, Tracked, Value, hold

@@ -7,6 +7,7 @@ from typing import Any
 from ...devices.backend import Program
 from ...devices.cpu.runtime.allocator import aligned_copy
 from ...devices.runners import array_of
+from ...devices.turns import CALLING_BACK, PRESENT, Claim, wait_for
 from ...graph.tracer import Tracer
 from ...primitives.values import Value, hold
 from ...tensor.state import Cell, Param, Revision
@@ -36,14 +37,27 @@ def _kind_of(cell: Cell) -> tuple[object, ...]:
 class Binding:
     """Keeps a program bound to the arrays that its cells hold."""
 
-    __slots__ = ("_bound", "_frozen", "_program", "_slots", "revision")
+    __slots__ = ("_besides", "_bound", "_claim", "_frozen", "_program", "_slots", "revision")
 
-    def __init__(self, program: Program, tracing: Tracer, parameters: Sequence[Param[Any, Any, Any]]) -> None:
+    def __init__(
+        self, program: Program, tracing: Tracer, parameters: Sequence[Param[Any, Any, Any]], *, calls_back: bool
+    ) -> None:
         written = tracing.updates()
         self._program, self._bound, self.revision = program, False, -1
         self._slots = [_Slot(cell, key in written, _kind_of(cell)) for key, cell in tracing.cells.items()]
         seen = (*tracing.cells.values(), *parameters, *(one for one, _ in tracing.frozen.values()))
         self._frozen = list({id(one): (one, one.frozen) for one in seen if isinstance(one, Param)}.values())
+        self._besides = frozenset([CALLING_BACK] * calls_back)
+        self._claim = self._claim_with({})
+
+    def _claim_with(self, cells: dict[int, Cell]) -> Claim:
+        own = [(id(cells.get(position, slot.cell)), slot.written) for position, slot in enumerate(self._slots)]
+        used, written = [key for key, _ in own], [key for key, is_written in own if is_written]
+        return Claim(self._besides.union(used, [PRESENT]), self._besides.union(written))
+
+    def wait(self, cells: dict[int, Cell]) -> None:
+        """Wait for the turns that conflict with a call whose arguments have these cells, under `RUNNING`."""
+        wait_for(self._claim_with(cells) if cells else self._claim)
 
     def take(self, cells: dict[int, Cell]) -> bool:
         """Put an argument's cells in some slots, under `RUNNING`. False if two slots would then share one."""
@@ -80,7 +94,7 @@ class Binding:
                 Revision.count += 1
                 slot.cell._remembered = True
         if not self._bound:
-            self._program.bind([slot.array for slot in self._slots])
+            self._program.bind([slot.array for slot in self._slots], self._claim_with({}))
             self._bound = True
         self.revision = Revision.count
         return True

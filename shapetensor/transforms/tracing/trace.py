@@ -1,7 +1,7 @@
 """Tracing one call of a function, and writing the code through which like calls run."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,13 +9,15 @@ from time import perf_counter
 from typing import Any
 
 from ...autodiff.dependencies import VARIABLES
-from ...devices.backend import RUNNING, Program
+from ...devices.backend import Program
 from ...devices.evaluation import compiled
 from ...devices.size_work import At, compiled_for_sizes
+from ...devices.turns import RUNNING, TURNS
 from ...graph.answers import CALLBACK
 from ...graph.control import graphs_in
 from ...graph.graph import Graph
 from ...graph.tracer import CONTEXT, Tracer
+from ...primitives.values import Node
 from ...tensor.gradients import Gradients
 from ...tensor.random import generator
 from ...tensor.state import Cell, Param, Revision
@@ -121,7 +123,8 @@ def _attempt(
         compiled_for_sizes(replace(graph, example=sizes.example)) if sizes.example else (compiled(graph), None)
     )
     parameters = [x for x in objects.found.values() if issubclass(type(x), Param)]
-    _write_run(writer, program, at, Binding(program, tracing, parameters), tracing, arguments, results)
+    binding = Binding(program, tracing, parameters, calls_back=any(map(_is_callback, _all_nodes(graph))))
+    _write_run(writer, program, at, binding, tracing, arguments, results)
     return Trace(writer.function("arguments, options, probing=False"), program, spent, sizes, watch.pinned)
 
 
@@ -213,15 +216,21 @@ def _check_varying(
 def _needs_numbers(graph: Graph) -> bool:
     """Whether a graph is not all on the host, or has a callback that would find this call's sizes in a later one."""
     return any(
-        node.backend is not None
-        or any(map(_needs_numbers, graphs_in(node.params)))
-        or (
-            node.primitive
-            and node.primitive.name == CALLBACK
-            and holds_symbol([*filter(callable, node.params.values())])
-        )
-        for node in (*graph.arguments, *graph.nodes())
+        node.backend is not None or (_is_callback(node) and holds_symbol([*filter(callable, node.params.values())]))
+        for node in _all_nodes(graph)
     )
+
+
+def _is_callback(node: Node) -> bool:
+    return node.primitive is not None and node.primitive.name == CALLBACK
+
+
+def _all_nodes(graph: Graph) -> Iterator[Node]:
+    """Those of its loops and branches too."""
+    for node in (*graph.arguments, *graph.nodes()):
+        yield node
+        for inner in graphs_in(node.params) if node.params else ():
+            yield from _all_nodes(inner)
 
 
 def _graph(tracing: Tracer, results: Results) -> Graph:
@@ -244,7 +253,9 @@ def _write_run(
     served = arguments.sizes.serve(at) if at else None
     saved = results.save_for_backward()
     cells = enumerate(tracing.cells.items())
-    if given := ", ".join(f"{position}: {name(cell)}" for position, (key, cell) in cells if key in arguments.relative):
+    given = ", ".join(f"{position}: {name(cell)}" for position, (key, cell) in cells if key in arguments.relative)
+    writer.lines.append(f"if {name(TURNS)}: {name(binding)}.wait({{{given}}})")
+    if given:
         writer.miss_if(f"not {name(binding)}.take({{{given}}})", "it was given one buffer twice")
     writer.miss_if(
         f"{name(binding)}.revision != {name(Revision)}.count and not {name(binding)}.refresh()",

@@ -21,7 +21,8 @@ from ...llvm.code import I64, POINTER, Code, Integer, Register
 from ...table import AXIS_SIZE, FAILED, WILD_INDEX
 from ..target import Target
 
-# The scratch memory's first word says what the rest holds, and is -1 at the start of each kernel.
+# The scratch memory's first word says what the rest holds, and is -1 at the start of each kernel. The second is the
+# dispatcher's.
 SCRATCH_HEADER = 64
 
 _ALWAYS_COMPILED_IN = 4  # sizes this small shape the code, and are too few to cause many compilations

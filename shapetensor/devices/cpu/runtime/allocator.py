@@ -10,7 +10,7 @@ import numpy as np
 
 from ....compiler.memory import ALIGNMENT
 from ....primitives.values import Array
-from ...backend import RUNNING
+from ...turns import RUNNING
 
 Result = TypeVar("Result")
 

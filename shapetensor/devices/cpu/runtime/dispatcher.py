@@ -2,7 +2,8 @@
 
 Each thread has a run of chunks of its own, so that it meets the same data step after step, and takes from the
 others' runs when it is done. Chunks are claimed from counters: the caller finishes alone if no worker comes,
-and a result never depends on who computed it.
+and a result never depends on who computed it. The workers help one caller at a time, and as many of them stand
+aside as there are further callers.
 """
 
 import ctypes
@@ -17,18 +18,19 @@ from ..target import Target, host
 from .native import compile_routines
 
 # Words of the block that the threads share. What one thread writes and another polls has its own cache lines.
-THREADS, SCRATCH, SCRATCH_SIZE = range(3)
+THREADS, SCRATCH = range(2)
 # The addresses of functions of CPython's.
 FUNCTIONS = {
     (_ACQUIRE := 3): "PyThread_acquire_lock",
     (_RELEASE := 4): "PyThread_release_lock",
     (_LEAVE_PYTHON := 5): "PyEval_SaveThread",
     (_ENTER_PYTHON := 6): "PyEval_RestoreThread",
-    (_CALL := 7): "PyObject_CallFunction",
-    (_DROP := 8): "Py_DecRef",
+    (_THREAD_STATE := 7): "PyGILState_GetThisThreadState",
+    (_CALL := 8): "PyObject_CallFunction",
+    (_DROP := 9): "Py_DecRef",
 }
-_THREAD_STATE = 24  # of the Python thread that runs a program
-_GENERATION, _KERNEL, _ARGUMENTS, _TABLE = range(16, 20)
+_GENERATION, _KERNEL, _ARGUMENTS, _TABLE, _HELPING = range(16, 21)
+_CALLERS, _TAKEN = range(24, 26)
 _DONE = 32
 # Each thread's words: its counter, whether it is parked, and the lock on which it then waits. The lock is
 # CPython's, whose functions work without the GIL.
@@ -38,7 +40,10 @@ MOST_THREADS = 256
 SHARED_WORDS = _COUNTER + WORDS_PER_THREAD * MOST_THREADS
 
 # Words of a program, after which come two for each step: the addresses of its routine and of its arguments.
-PROGRAM_SHARED, PROGRAM_TABLE, PROGRAM_STEPS = range(3)
+PROGRAM_SHARED, PROGRAM_STEPS = range(2)
+
+# The word of the threads' scratch memory that says how much each has. So one address says all, and can be replaced.
+SCRATCH_SIZE = 1
 
 # A band's arguments, after which come two for each kernel: its address and its arguments. Its kernels get a table
 # of their own, in scratch memory, whose first slot is for the private buffers. For each other slot there is a slot
@@ -50,7 +55,8 @@ _SPINS_BEFORE_SLEEPING = 8_000
 
 
 class Dispatcher(NamedTuple):
-    """`run(program, arrays)` puts the arrays' addresses in the table, from the arena's on, and runs the steps.
+    """`run(program, (table, scratch, *arrays))` puts the arrays' addresses in the table, from the arena's on, and runs
+    the steps.
     `work(shared, thread)` helps for ever, and parks while it is idle.
 
     The others are addresses of kernels. `band` runs one slice of a band. The arguments of `share`, which runs all
@@ -107,17 +113,17 @@ class _Writer:
         place = memory.advance(self.shared, I64, word)
         return self.code.emit(f"atomicrmw add {place}, {self.code.integer(amount)} acq_rel", I64)
 
-    def exchange(self, word: Integer, value: Integer) -> None:
+    def exchange(self, word: Integer, value: Integer) -> Register:
         """Publish a value before anything else is read."""
         place = memory.advance(self.shared, I64, word)
-        self.code.emit(f"atomicrmw xchg {place}, {self.code.integer(value)} seq_cst", I64)
+        return self.code.emit(f"atomicrmw xchg {place}, {self.code.integer(value)} seq_cst", I64)
 
     def leave_python(self) -> None:
-        state = self.code.emit(f"call i64 {self.pointer_at(self.shared, _LEAVE_PYTHON).name}()", I64)
-        memory.store(memory.advance(self.shared, I64, _THREAD_STATE), I64, state)
+        self.code.emit(f"call ptr {self.pointer_at(self.shared, _LEAVE_PYTHON).name}()", POINTER)
 
     def enter_python(self) -> None:
-        self.frame.call((self.pointer_at(self.shared, _ENTER_PYTHON), self.pointer_at(self.shared, _THREAD_STATE)))
+        state = self.code.emit(f"call ptr {self.pointer_at(self.shared, _THREAD_STATE).name}()", POINTER)
+        self.frame.call((self.pointer_at(self.shared, _ENTER_PYTHON), state))
 
     def pause(self) -> None:
         if self.frame.target.is_arm:
@@ -125,14 +131,18 @@ class _Writer:
         else:
             self.code.call("llvm.x86.sse2.pause", None, 1)
 
-    def empty_scratch(self, thread: Integer) -> Register:
-        scratch = memory.advance(self.pointer_at(self.shared, SCRATCH), BOOL, self.read(SCRATCH_SIZE) * thread)
+    def scratch_of(self, thread: Integer) -> Register:
+        """A worker's is emptied. The caller's was, and may have served chunks of this kernel since."""
+        if isinstance(thread, int):
+            return self.frame.parameter("scratch")
+        start = self.read(SCRATCH).cast("inttoptr", POINTER)
+        scratch = memory.advance(start, BOOL, self.frame.word(start, SCRATCH_SIZE) * thread)
         memory.store(scratch, I64, self.code.constant(-1))
         return scratch
 
     def drain(self, thread: Integer) -> Register:
         """Run chunks until none is left, and count them. A counter holds its run's end above its next chunk."""
-        code, threads = self.code, self.read(THREADS)
+        code, threads = self.code, self.read(_HELPING)
         finished, scratch = Variable(code.constant(0)), Variable(self.shared)
         with code.loop(0, threads) as turn, code.repeat() as leave:
             counter = _COUNTER + code.divide(turn + thread, threads)[1] * WORDS_PER_THREAD
@@ -142,7 +152,7 @@ class _Writer:
             leave((claim & 0xFFFFFFFF) >= (claim >> 32))
             # Only now is it certain that the kernel, and the scratch memory, stay until this thread is done.
             with code.when(finished.get().equals(0)):
-                scratch.set(self.empty_scratch(thread))
+                scratch.set(self.scratch_of(thread))
             kernel, arguments, table = (self.pointer_at(self.shared, word) for word in (_KERNEL, _ARGUMENTS, _TABLE))
             self.frame.call((kernel, arguments), table, claim & 0xFFFFFFFF, scratch.get())
             finished.set(finished.get() + 1)
@@ -151,17 +161,23 @@ class _Writer:
     def share(self) -> Routine:
         self.shared, kernel, arguments = (self.pointer_at(self.frame.arguments, word) for word in range(3))
         chunks, table = self.frame.word(self.frame.arguments, 3), self.frame.parameter("table")
-        code, threads = self.code, self.read(THREADS)
-        with code.when(chunks <= 1):  # as sizes that vary may have it
-            with code.when(chunks.equals(1)):
-                self.frame.call((kernel, arguments), table, 0, self.frame.parameter("scratch"))
-            code.line("ret void")
-            code.start(code.label())
+        code, scratch, alone = self.code, self.frame.parameter("scratch"), Variable(self.code.constant(0))
+        with code.repeat() as leave:  # until the workers are free, and there is something to share
+            first, threads = alone.get(), self.read(THREADS) + 1 - self.read(_CALLERS)
+            with code.when(first >= chunks):
+                code.line("ret void")
+                code.start(code.label())
+            with code.when((threads > 1) & (first + 1 < chunks)):
+                leave(self.exchange(_TAKEN, 1).equals(0))
+            self.frame.call((kernel, arguments), table, first, scratch)
+            alone.set(first + 1)
+        chunks -= first
         for word, pointer in ((_KERNEL, kernel), (_ARGUMENTS, arguments), (_TABLE, table)):
             self.publish(word, pointer.cast("ptrtoint", I64))
+        self.publish(_HELPING, threads)
         self.publish(_DONE, 0)
         with code.loop(0, threads) as thread:
-            start, stop = ((chunks * (thread + edge) + threads - 1) // threads for edge in (0, 1))
+            start, stop = (first + (chunks * (thread + edge) + threads - 1) // threads for edge in (0, 1))
             self.publish(_COUNTER + thread * WORDS_PER_THREAD, (stop << 32) | start)
         self.exchange(_GENERATION, self.read(_GENERATION) + 1)
         with code.loop(0, threads) as thread, code.when(self.read(PARKED + thread * WORDS_PER_THREAD).differs(0)):
@@ -175,6 +191,7 @@ class _Writer:
             spins.set(spins.get() + 1)
             with code.when(spins.get() > _SPINS_BEFORE_SLEEPING):  # the worker may have lost its core: offer ours
                 code.call("usleep", I32, 1, code.constant(1, I32))
+        self.publish(_TAKEN, 0)
         return self.frame.finish()
 
     def python(self) -> Routine:
@@ -182,6 +199,7 @@ class _Writer:
         self.shared, function = (self.pointer_at(self.frame.arguments, word) for word in range(2))
         formats = code.emit("alloca i64", POINTER)
         memory.store(formats, I64, code.constant(ord("L")))  # one integer of 64 bits
+        self.add(_CALLERS, -1)  # it may run programs of its own
         self.enter_python()
         call, address = self.pointer_at(self.shared, _CALL), table.cast("ptrtoint", I64)
         result = code.emit(f"call ptr (ptr, ptr, ...) {call.name}({function}, {formats}, {address})", POINTER)
@@ -189,24 +207,27 @@ class _Writer:
         memory.store(memory.advance(table, I64, FAILED), I64, failed.select(1, 0))
         self.frame.call((self.pointer_at(self.shared, _DROP), result))
         self.leave_python()
+        self.add(_CALLERS, 1)
         return self.frame.finish()
 
     def run(self) -> Routine:
         frame, code, program = self.frame, self.code, self.frame.arguments
-        self.shared, table = self.pointer_at(program, PROGRAM_SHARED), self.pointer_at(program, PROGRAM_TABLE)
-        memory.store(memory.advance(table, I64, FAILED), I64, code.constant(0))
+        self.shared = self.pointer_at(program, PROGRAM_SHARED)
         # Reading the tuple and its arrays here spares Python a slow call for each address.
-        arrays, header = frame.parameter("arrays"), object.__basicsize__ // 8
-        with code.loop(0, frame.word(arrays, header), may_be_empty=True) as number:
-            array = self.pointer_at(arrays, number + tuple.__basicsize__ // 8)
-            memory.store(memory.advance(table, I64, number + ARENA), I64, frame.word(array, header))
-        scratch = self.pointer_at(self.shared, SCRATCH)
+        arrays, header, items = frame.parameter("arrays"), object.__basicsize__ // 8, tuple.__basicsize__ // 8
+        table, scratch = (self.pointer_at(self.pointer_at(arrays, items + number), header) for number in range(2))
+        memory.store(memory.advance(table, I64, FAILED), I64, code.constant(0))
+        with code.loop(2, frame.word(arrays, header), may_be_empty=True) as number:
+            address = frame.word(self.pointer_at(arrays, number + items), header)
+            memory.store(memory.advance(table, I64, number + (ARENA - 2)), I64, address)
         self.leave_python()
+        self.add(_CALLERS, 1)
         with (
             code.loop(0, frame.word(program, PROGRAM_STEPS), may_be_empty=True) as number,
             code.when(frame.word(table, FAILED).equals(0)),
         ):
             frame.run_entry(memory.advance(program, I64, number * 2 + PROGRAM_STEPS + 1), table, scratch)
+        self.add(_CALLERS, -1)
         self.enter_python()
         return frame.finish("ptr %arrays")
 
@@ -219,7 +240,7 @@ class _Writer:
             with code.when(parking):
                 self.exchange(PARKED + thread * WORDS_PER_THREAD, 1)
             generation = self.read(_GENERATION)
-            with code.when(generation.differs(seen.get()) & (thread < self.read(THREADS))):
+            with code.when(generation.differs(seen.get()) & (thread < self.read(_HELPING))):
                 seen.set(generation)
                 idle.set(code.constant(0))
                 finished = self.drain(thread)

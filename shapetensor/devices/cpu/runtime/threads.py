@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...backend import RUNNING
+from ...turns import RUNNING
 from .allocator import aligned
 from .dispatcher import (
     ALARM,
@@ -55,7 +55,8 @@ def _text_of(file: Path) -> str:
 class Pool:
     """Workers spin in native code while work keeps coming, and otherwise wait on a lock, using no CPU.
 
-    Change it under `RUNNING`.
+    Change it under `RUNNING`. The first part of `scratch` is for a caller who holds that. One who does not keeps
+    `in_use`, which leads to all the scratch memory that the workers may be given meanwhile.
     """
 
     def __init__(self) -> None:
@@ -66,7 +67,8 @@ class Pool:
         self.threads = 0  # not decided until it is first needed
         self.started = 1  # the caller is one
         self.scratch = aligned(0)
-        self._scratch_size = 4096
+        self.scratch_size = 4096
+        self.in_use: list[object] = []
 
     def resize(self, threads: int) -> None:
         """Use this many threads, the caller among them."""
@@ -75,14 +77,15 @@ class Pool:
 
     def reserve(self, scratch_bytes: int, threads: int = 0) -> None:
         """Give every thread, also one that is about to stop, at least this much scratch memory."""
-        size = max(self._scratch_size, -(-scratch_bytes // 4096) * 4096)
+        size = max(self.scratch_size, -(-scratch_bytes // 4096) * 4096)
         total = size * max(threads, self.threads, self.started)
-        if total > self.scratch.size or size > self._scratch_size:
+        if total > self.scratch.size or size > self.scratch_size:
             scratch = aligned(total)
-            address = scratch.ctypes.data
+            scratch.view(np.int64)[SCRATCH_SIZE] = size
+            self.in_use.append(in_use := list[object]([scratch]))
             # No call comes between these, so Ctrl-C cannot leave the threads with the address of freed memory.
-            self.scratch, self._scratch_size = scratch, size
-            self.shared[[SCRATCH, SCRATCH_SIZE]] = address, size
+            self.shared[SCRATCH] = scratch.ctypes.data
+            self.scratch, self.scratch_size, self.in_use = scratch, size, in_use
 
     def start_workers(self) -> None:
         new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
