@@ -58,6 +58,7 @@ def _repetition(lowering: Lowering, node: Node, planner: Planner) -> list[View]:
         if stops:
             lowering.clear(results[-1])
     loop = body.loop(planner, length, stops)
+    loop.is_brief = node.params.get("brief", False)
     loop.after += [view.buffer for view in results]
     lowering.steps.append(loop)
     return results

@@ -236,6 +236,7 @@ class Loop:
     runs_if: bool = True
     after: list[Buffer] = field(default_factory=list)
     nodes: Costs = ()
+    is_brief: bool = False  # it takes no longer than one kernel might, so Ctrl-C waits for its end
 
     @property
     def is_single(self) -> bool:
@@ -243,9 +244,13 @@ class Loop:
         return not varies(self.rounds) and self.rounds == 1
 
     @property
+    def may_pause(self) -> bool:
+        """Whether Ctrl-C may come between two rounds."""
+        return not (self.is_single or self.is_brief)
+
+    @property
     def may_raise(self) -> bool:
-        """Ctrl-C may come between any two rounds."""
-        return not self.is_single or any(step.may_raise for step in self.steps)
+        return self.may_pause or any(step.may_raise for step in self.steps)
 
     def reads(self) -> list[Buffer]:
         return [window.buffer for own, window in self.windows.items() if own.role is not Role.OUTPUT]

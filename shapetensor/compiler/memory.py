@@ -7,6 +7,7 @@ from typing import Protocol
 
 from ..primitives.elementwise import real_dtype
 from ..shapes.varying import of_sizes, typical, varies
+from .borrowed_states import borrowing
 from .ir import Access, Buffer, Kernel, Role, Step, Store, copying
 
 ALIGNMENT = 64
@@ -23,6 +24,7 @@ class Work(Protocol):
 
 def commit_states(steps: Sequence[Step], replaces: Mapping[Buffer, Buffer], atomic: bool) -> list[Step]:
     """The steps, changed so that each new value ends up in its state: if `atomic`, after the last that may raise."""
+    steps = borrowing(steps, replaces) if atomic else steps
     last_risk = max((number for number, step in enumerate(steps) if atomic and step.may_raise), default=-1)
     last_read = {buffer: number for number, step in enumerate(steps) for buffer in step.reads()}
     first_write = {buffer: number for number, step in reversed(list(enumerate(steps))) for buffer in step.writes()}
@@ -32,7 +34,7 @@ def commit_states(steps: Sequence[Step], replaces: Mapping[Buffer, Buffer], atom
         in_place = new.role is Role.TEMPORARY and number > last_risk and last_read.get(state, -1) <= number
         if in_place and _reads_only_what_it_writes(steps[number], new, state):
             new.alias = state
-        else:
+        elif new.alias is None:
             copies.append(whole_copy(new, state))
     kept = (_without_idle_stores(step) if isinstance(step, Kernel) else step for step in steps)
     return [step for step in kept if step.writes() or step.may_raise] + copies

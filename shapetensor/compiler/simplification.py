@@ -44,7 +44,9 @@ def simplify(roots: Sequence[Node], variables: Collection[int], shared: Collecti
         elif node.backend is None and (node.size == 1 or not any(node.array.strides)):
             new = builder.filled(node.array.flat[0], node.dtype, node.shape)
         else:
-            new = builder.known.setdefault(id(node.array), node)
+            is_small = node.backend is None and node.size < LARGE  # layers each make their own, such as positions
+            key = (node.dtype, node.shape, node.array.strides, node.array.tobytes()) if is_small else id(node.array)
+            new = builder.known.setdefault(key, node)
         simplified[id(node)] = new
     return [simplified[id(root)] for root in roots]
 

@@ -4,6 +4,7 @@ The queries are already scaled. `seeds` is a column with a random key for each, 
 axes, and are boolean or floats to add. With a `precision`, the factors that arise inside are rounded to it.
 """
 
+from collections.abc import Sequence
 from math import inf
 
 from ..primitives import elementwise as op
@@ -21,13 +22,19 @@ def batched(x: Value, like: Value) -> Value:
     return broadcast(op.widen(x), like.shape[:-2] + x.shape[-2:])
 
 
-def _at(precision: NumpyDtype | None, x: Value) -> Value:
+def at_precision(precision: NumpyDtype | None, x: Value) -> Value:
     return x if precision is None else rounded(x, precision)
 
 
-def _product(first: Value, second: Value, left: str, right: str, output: str) -> Value:
+def multiplied(first: Value, second: Value, left: str, right: str, output: str) -> Value:
     batch = "abcdef"[: first.ndim - 2]
     return contract(op.widen(first), batched(second, first), spec=f"{batch}{left},{batch}{right}->{batch}{output}")
+
+
+def masked(scores: Value, masks: Sequence[Value]) -> Value:
+    for mask in masks:
+        scores = op.where(mask, scores, -inf) if mask.dtype == op.BOOL else scores + op.widen(mask)
+    return scores
 
 
 @Compound
@@ -42,16 +49,14 @@ def attend(
     precision: NumpyDtype | None,
 ) -> tuple[Value, ...]:
     """softmax(query @ key.T, masked) @ value. The by-products are that softmax, and what dropout leaves."""
-    scores = _product(query, key, "qe", "ke", "qk")
+    scores = multiplied(query, key, "qe", "ke", "qk")
     queries, keys = scores.shape[-2:]
     if causal and queries > 1:  # the last query sees the last key
         last_seen = reshape(op.add(iota(queries, "int32"), keys - queries), (queries, 1))
         masks = (*masks, broadcast(iota(keys, "int32"), (queries, keys)) <= last_seen)
-    for mask in masks:
-        scores = op.where(mask, scores, -inf) if mask.dtype == op.BOOL else scores + op.widen(mask)
-    weights = _at(precision, probabilities(scores, axes=(scores.ndim - 1,)))
-    kept = _at(precision, thinned(weights, dropout, words(seeds, keys))) if dropout else weights
-    output = op.cast(_product(kept, value, "qk", "kv", "qv"), value.dtype)
+    weights = at_precision(precision, probabilities(masked(scores, masks), axes=(scores.ndim - 1,)))
+    kept = at_precision(precision, thinned(weights, dropout, words(seeds, keys))) if dropout else weights
+    output = op.cast(multiplied(kept, value, "qk", "kv", "qv"), value.dtype)
     return (output, weights, kept) if dropout else (output, weights)
 
 
@@ -73,11 +78,11 @@ def attend_backward(
 
     It has all of `attend`'s operands and params, so that another form of it can do without the by-products.
     """
-    to_kept, to_value = _product(g, value, "qv", "kv", "qk"), _product(kept, g, "qk", "qv", "kv")
+    to_kept, to_value = multiplied(g, value, "qv", "kv", "qk"), multiplied(kept, g, "qk", "qv", "kv")
     to_scores = through_softmax(op.chain(to_kept, kept), weights, (weights.ndim - 1,))
-    factor = _at(precision, to_scores)
-    to_query = _product(factor, key, "qk", "ke", "qe")
-    to_key = _product(query, factor, "qe", "qk", "ke")
+    factor = at_precision(precision, to_scores)
+    to_query = multiplied(factor, key, "qk", "ke", "qe")
+    to_key = multiplied(query, factor, "qe", "qk", "ke")
     return to_query, to_key, to_value, *[_summed_to(to_scores, masks[index]) for index in learnt]
 
 

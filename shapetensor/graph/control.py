@@ -12,6 +12,7 @@ An output of the body may be one of its inputs, a constant, or the same node as 
 
 **`while_`** is the same, but ends before any round whose first carry, a `bool` scalar, is false. Rows of the `ys` that
 no round wrote are zero. It has no `xs` and is not reversed. If its `length` is None, it has no limit and no `ys`.
+Only the compiler makes one that has `xs` after all, and which it may mark as `brief`.
 
 **`cond(predicate, *operands, if_true=, if_false=)`** gives what one of the graphs makes of the operands. The predicate
 is a `bool` scalar, and the other graph does not run.

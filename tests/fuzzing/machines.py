@@ -48,6 +48,8 @@ _LOWERED = {
     "devices.cpu.kernels.control": {"_MOST_INLINE": 8, "_MOST_UNROLLED": 8, "_LARGEST_VARIABLE": 8, "_PATIENCE": 100},
     "devices.cpu.passes.courses": {"_NEAREST_BYTES": 64, "_FEWEST_ROWS": 1, "_MOST_REPEATED": float("inf")},
     "devices.cpu.passes.invariants": {"NEAR_ROWS_BYTES": 8},
+    "devices.cpu.passes.masked_keys": {"_BLOCK": 3, "_KEYS_PER_QUERY": 1},
+    "compiler.borrowed_states": {"_WORTH_BORROWING": 0},
     "devices.cpu.passes.steady_work": {"_WORTH_KEEPING": 1},
     "compiler.expand.winograd": {
         "_FEWEST_CHANNELS": 1,

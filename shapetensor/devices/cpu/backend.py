@@ -24,6 +24,7 @@ from .passes.bands import Band, in_bands
 from .passes.cache_bypass import mark_streamed
 from .passes.courses import in_courses
 from .passes.invariants import hoisted, packed
+from .passes.masked_keys import up_to_last_seen
 from .passes.operand_copies import straightened
 from .passes.steady_work import set_apart
 from .program import CpuProgram
@@ -57,7 +58,7 @@ def _lowered(
     graph: Graph, target: Target, threads: int
 ) -> tuple[Plan, list[Step | Band], dict[Kernel | Loop, Emitted], list[Band]]:
     """All that a program is linked from. The cache keeps it, so it may depend on nothing but these arguments."""
-    planned = plan(graph, target.vector_bytes // 4)
+    planned = plan(up_to_last_seen(graph), target.vector_bytes // 4)
     passes = _Passes(target, threads)
     rest = list(passes.prepared(planned.steps))
     steady, rest = set_apart(rest, target) if graph.specialize else ([], rest)

@@ -136,7 +136,7 @@ class _Frame(CpuFrame):
             counter.set(number + 1)
             if self._attends:
                 self._spent.set(self._spent.get() + self.size(ceil(sum(map(cycles_of, steps))) + 1))
-            if self._attends and not loop.is_single:
+            if self._attends and loop.may_pause:
                 with code.when(self._spent.get() > _PATIENCE, rarely=True):
                     self._spent.set(code.constant(0))
                     self._call(Pause())

@@ -1,0 +1,101 @@
+"""A step of decoding reads its cache only as far as that is filled, and writes it in place, whatever may raise."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import shapetensor as st
+from shapetensor import nn
+
+dev = st.Cpu()
+
+
+def expected_attention(query, key, value, bias):
+    query, key, value = (one.numpy().astype(float) for one in (query, key, value))
+    key, value = (one.repeat(query.shape[1] // one.shape[1], 1) for one in (key, value))
+    scores = query @ key.mT / query.shape[-1] ** 0.5 + bias
+    blind = np.isneginf(scores).all(-1, keepdims=True)
+    return np.where(blind, 0, softmax(np.where(blind, 0, scores), -1)) @ value
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "groups", "dtype", "added"),
+    [
+        (1, 512, 2, st.f32, False),
+        (1, 300, 4, st.f64, True),
+        (5, 391, 2, st.f32, True),
+        (3, 256, 1, st.bf16, False),
+        (1, 257, 4, st.f16, False),
+    ],
+)
+def test_attention_ends_with_the_last_key_that_is_seen(queries, keys, groups, dtype, added):
+    query = dev.sample_normal((2, 4, queries, 16), dtype=dtype) * 3
+    key, value = (dev.sample_normal((2, groups, keys, width), dtype=dtype) for width in (16, 24))
+    attention = st.jit(lambda value, mask: nn.attention(query, key, value, mask, enable_gqa=True))
+    generator = np.random.default_rng(0)
+    for fill in (0, 1, keys % 128, keys % 128 + 1, 128, 129, keys):
+        seen = (np.arange(keys) < fill) & (generator.random((2, 4, queries, keys)) < 0.8)
+        seen[0, 0, 0, max(fill - 1, 0)] = fill > 0
+        bias = np.where(seen, generator.normal(size=seen.shape) * added, -np.inf)
+        mask = dev.tensor(bias, dtype=dtype) if added else dev.tensor(seen)
+        unread = st.where(dev.arange(keys)[:, None] < fill + 128, value, np.nan)
+        tolerance = {st.f64: 1e-12, st.f32: 1e-5}.get(dtype, 0.03)
+        found = attention(unread, mask).numpy().astype(float)
+        np.testing.assert_allclose(found, expected_attention(query, key, value, bias), atol=tolerance)
+
+
+def test_such_attention_has_its_gradient_and_runs_inside_a_loop():
+    query, key = dev.sample_normal((1, 2, 1, 8)), dev.sample_normal((1, 2, 300, 8))
+
+    def step(query, last):
+        return nn.attention(query, key, key, (dev.arange(300) <= last)[None]), None
+
+    def steps(query):
+        return st.scan(step, query, dev.tensor([3, 200, 299]))[0]
+
+    expected = query
+    for last in (3, 200, 299):
+        expected = dev.tensor(expected_attention(expected, key, key, np.where(np.arange(300) <= last, 0, -np.inf)))
+    np.testing.assert_allclose(st.jit(steps)(query).numpy(), expected.numpy(), atol=1e-5)
+    gradient = st.grad(lambda query: step(query, dev.tensor(100))[0].square().sum())
+    np.testing.assert_allclose(st.jit(gradient)(query).numpy(), gradient(query).numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("change", ["set", "add"])
+def test_a_cache_changes_in_place_and_not_at_all_if_the_step_raises(change):
+    first, second = (nn.Buffer(dev.sample_normal((4096, 8))) for _ in range(2))
+    count, table = nn.Buffer(dev.tensor(0)), dev.arange(10)
+
+    def step(rows, x, index):
+        first.assign(getattr(first.at[rows + count], change)(x))
+        second.assign(getattr(second.at[rows], change)(first[rows + 1] * 2))
+        count.assign(count + 1)
+        return table[(second.sum() + first.sum()).isnan().to_dtype(st.i64) + index]
+
+    def state():
+        return [one.numpy() for one in (first, second, count)]
+
+    given, jitted = (dev.tensor([5, 6, 5]), dev.sample_normal((3, 8))), st.jit(step)
+    before, after = state(), {}
+    for run in (step, jitted):
+        for cell, array in zip((first, second, count), before):
+            cell.assign(dev.tensor(array))
+        run(*given, dev.tensor(0)), run(*given, dev.tensor(1))
+        after[run] = state()
+    with pytest.raises(IndexError):
+        jitted(*given, dev.tensor(10))
+    for found, wanted in zip(state(), after[step]):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_sampling_behind_a_cache_does_not_copy_it():
+    cache = nn.Buffer(dev.zeros((2, 4096, 16)))
+
+    def step(x, position):
+        cache.assign(cache.at[:, position : position + 1].set(x))
+        return nn.attention(x, cache, cache, (dev.arange(4096) <= position)[None]).sample_categorical()
+
+    text = st.program(step, dev.ones((2, 1, 16)), dev.tensor(0))
+    assert int(re.search(r"([\d,]+) bytes of temporaries", text)[1].replace(",", "")) < cache.size
