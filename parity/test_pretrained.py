@@ -1,15 +1,20 @@
 """Published weights, downloaded by name, give PyTorch's results in the examples."""
 
+from itertools import islice
+from pydoc_data.topics import topics
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as functional
 from safetensors.torch import load_file
-from transformers import AutoTokenizer, GPT2LMHeadModel
+from transformers import AutoTokenizer, GPT2LMHeadModel, LlamaForCausalLM
 
 import shapetensor as st
 from examples import resnet
 from examples.gpt2 import generate, model as gpt2
+from examples.llama import conversations, model as llama, options
+from examples.llama.generate import Generator
 
 dev = st.Cpu()
 GPT2 = "distilbert/distilgpt2"
@@ -68,3 +73,59 @@ def test_gpt2_generates_the_same_tokens(models, prompt):
     start = prompt.input_ids[0].tolist()
     expected = theirs.generate(**prompt, max_new_tokens=30, do_sample=False)[0].tolist()
     assert start + list(generate.generate(ours, start, 30)) == expected
+
+
+MESSAGES = [
+    {"role": "user", "content": "\n Wie heißt du? 🙂"},
+    {"role": "assistant", "content": "SmolLM. "},
+    {"role": "user", "content": "Why is the sky blue?"},
+]
+
+
+@pytest.fixture(scope="module")
+def smollm():
+    folder = llama.download(options.MODEL)
+    return llama.pretrained(folder, st.f32), LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+@pytest.fixture(scope="module")
+def question():
+    return conversations.Format(llama.download(options.MODEL)).encode(MESSAGES, ask=True)
+
+
+def test_a_conversation_has_the_same_tokens(question):
+    tokenizer = AutoTokenizer.from_pretrained(options.MODEL)
+    assert question == tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True, return_dict=False)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_smollm_logits(smollm, question, compiled):
+    ours, theirs = smollm
+    forward = st.jit(ours.forward) if compiled else ours
+    logits = forward(dev.tensor([question], (llama.Batch, llama.Time)))
+    assert_logits_match(logits, theirs(torch.tensor([question])).logits)
+
+
+def test_smollm_generates_the_same_tokens(smollm, question):
+    ours, theirs = smollm
+    expected = theirs.generate(torch.tensor([question]), max_new_tokens=80, do_sample=False)[
+        0, len(question) :
+    ].tolist()
+    assert list(islice(Generator(ours, 8192).generate(question), len(expected))) == expected
+
+
+def test_narrow_weights_keep_the_perplexity():
+    """On some of Python's language reference."""
+    folder, text = llama.download(options.MODEL), "".join(topics[name] for name in ("execmodel", "objects", "import"))
+    tokens = np.reshape(AutoTokenizer.from_pretrained(options.MODEL)(text).input_ids[:2048], (4, 1, 512))
+
+    def perplexity(model):
+        @st.jit
+        def loss(row):
+            return st.nn.cross_entropy(model(row)[:, :-1].to_dtype(st.f32), row[:, 1:])
+
+        return np.exp(np.mean([loss(dev.tensor(row, (llama.Batch, llama.Time))).item() for row in tokens]))
+
+    found = {weights: perplexity(options.load(folder, weights)) for weights in options.WEIGHTS}
+    print(found)
+    assert found == pytest.approx(dict.fromkeys(found, found["f32"]), rel=0.01)
