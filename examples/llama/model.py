@@ -1,7 +1,6 @@
 """Llama in any float dtype, with every axis named, a key-value cache and low-rank adapters."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
@@ -226,9 +225,10 @@ def pretrained(folder: Path, dtype: type[E]) -> Llama[E]:
         tied=given.get("tie_word_embeddings", False),
     )
     model = Llama(config, dtype)
-    st.load({_path(key): weight for key, weight in st.load(folder).items()}, into=model)
+    weights = {
+        f"model.{path}".replace(".linear.", "."): weight
+        for path, weight in model.parameters().items()
+        if not path.startswith("lm_head")
+    }
+    st.load(folder, into={**weights, "lm_head.weight": model.lm_head.weight})
     return model
-
-
-def _path(key: str) -> str:
-    return re.sub(r"(\.[qkvo]_proj)", r"\1.linear", key.removeprefix("model."))

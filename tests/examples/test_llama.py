@@ -30,6 +30,7 @@ def folder(tmp_path):
     model = Llama(Config(END + 1, context=256, width=32, hidden=24, heads=4, key_heads=2, layers=1, tied=False), st.f32)
     model.embed_tokens.weight.assign(model.embed_tokens.weight / 10)
     weights = {f"model.{key}".replace(".linear", ""): weight for key, weight in model.parameters().items()}
+    weights["lm_head.weight"] = weights.pop("model.lm_head.weight")
     st.save(weights, tmp_path / "model.safetensors")
     sizes = {"vocab_size": END + 1, "max_position_embeddings": 256, "hidden_size": 32, "intermediate_size": 24}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 1, "rms_norm_eps": 1e-5}
