@@ -7,6 +7,7 @@ import pytest
 
 os.environ["SHAPETENSOR_VERIFY"] = "1"  # read as the package is imported
 os.environ["SHAPETENSOR_CACHE"] = ""  # tests change the compiler's settings, which no key covers
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import shapetensor as st
 

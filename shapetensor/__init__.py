@@ -42,6 +42,7 @@ from .dtypes import (
     u32 as u32,
     u64 as u64,
 )
+from .exporter import ExportError as ExportError, export as export
 from .publication import publish as _publish
 from .shapes.constants import L as L
 from .shapes.dims import (

@@ -15,7 +15,7 @@ LAYERS = [
     "publication",
     *("shapes", "dtypes", "primitives", "graph", "compounds", "batching", "compiler", "devices", "autodiff", "tensor"),
     *("linalg", "fft", "special", "transforms", "tree", "nn", "optim", "data", "checkpoint", "distributed", "debug"),
-    *("mypy_plugin", "commands", "__main__"),
+    *("exporter", "mypy_plugin", "commands", "__main__"),
 ]
 
 
@@ -59,7 +59,7 @@ def test_the_shape_rules_need_only_python():
 def test_importing_the_package_loads_no_optional_or_slow_dependency():
     loaded = subprocess.check_output([sys.executable, "-c", "import sys, shapetensor; print(*sys.modules)"], text=True)
     assert "shapetensor.nn" in loaded.split()
-    assert not {"cupy", "jax", "mpi4py", "mypy", "pygls", "scipy", "torch"} & set(loaded.split())
+    assert not {"cupy", "jax", "mpi4py", "mypy", "onnx", "pygls", "scipy", "torch"} & set(loaded.split())
 
 
 def test_generated_python_runs_in_one_place():

@@ -37,7 +37,7 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
     contents = gather(obj, path.stem)
     if kind is formats.NPY and (len(contents.arrays) != 1 or contents.values or contents.shared):
         raise CheckpointError(f"an npy file holds one tensor: save this as {path.stem}.safetensors")
-    with _replacing(path) as temporary:
+    with replacing(path) as temporary:
         kind.write(temporary, *encode(contents, kind.lacking))
 
 
@@ -77,7 +77,7 @@ _STORABLE = dtypes.family(dtypes.Dtype)
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` only once it is whole and on the disk."""
     from tempfile import TemporaryDirectory
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 
 from ..dtypes import COMPLEXES, FLOATS, HALVES, INEXACT
-from ..shapes.varying import Varying
+from ..shapes.varying import VARYING, Varying, formula_of
 from .primitive import Inferred, Kind, Primitive, composite, primitive, size_of
 from .values import Array, Node, NumpyDtype, Sizes, Term, Value, detached, hold, without_gradient
 
@@ -26,7 +26,7 @@ def joint_shape(*operands: Value | Array) -> Sizes:
     """The shape that the operands broadcast to."""
     shape: Sizes = ()
     for operand in operands:
-        if (own := operand.shape) and (len(own) != len(shape) or own != shape):
+        if (own := operand.shape) and (len(own) != len(shape) or VARYING or own != shape):
             shape = _broadcast_shapes(shape, own) if shape else own
     return shape
 
@@ -34,6 +34,8 @@ def joint_shape(*operands: Value | Array) -> Sizes:
 @lru_cache(maxsize=1024)
 def _broadcast_shapes(first: Sizes, second: Sizes) -> Sizes:
     pairs = list(zip_longest(first[::-1], second[::-1], fillvalue=1))[::-1]
+    if all(len({1, *map(formula_of, pair)}) <= 2 for pair in pairs):
+        return tuple([other if formula_of(one) == 1 else one for one, other in pairs])  # no condition on a size
     if any(one != 1 and other != 1 and one != other for one, other in pairs):
         raise ValueError(f"shape mismatch: {first} and {second} cannot be broadcast to a single shape")
     return tuple([other if one == 1 else one for one, other in pairs])

@@ -28,9 +28,14 @@ def refusal(kind: type[Exception], message: str) -> Callable[[Value], Value]:
     return lambda condition: check_index(-cast(condition, INDEX), size=size, wrap=False)
 
 
+def is_refusal(size: int) -> bool:
+    """Whether a `check_index` of this size stands for a `refusal`."""
+    return size >= _FIRST_REFUSAL
+
+
 def out_of_range(index: int, size: int) -> Exception:
     """The error for a position that an axis does not have, or that of a `refusal`."""
-    if size >= _FIRST_REFUSAL:
+    if is_refusal(size):
         return _REFUSALS[size - _FIRST_REFUSAL]()
     return IndexError(f"index {index} is out of range for an axis of size {size}")
 

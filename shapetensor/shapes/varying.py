@@ -97,7 +97,7 @@ class Example:
         value = operation(*values)
         if operation not in _POLYNOMIAL or not all(isinstance(one, int) for one in values):
             if operation in _PARTIAL and (operation is operator.pow or type(operands[1]) is Formula):
-                self.require(self.apply(_gives, (type(value), operation, *operands)))
+                self.require(self.apply(gives, (type(value), operation, *operands)))
             return Formula(self, operation, operands, value)
         if operation is operator.floordiv and type(operands[1]) is Formula:
             self.require(self.apply(operator.ne, (operands[1], 0)))  # it may cancel, and then is not evaluated
@@ -181,7 +181,8 @@ class Example:
         return evaluate
 
 
-def _gives(kind: type, operation: Callable[..., Any], *numbers: Any) -> bool:
+def gives(kind: type, operation: Callable[..., Any], *numbers: Any) -> bool:
+    """Whether an operation is defined for these numbers, and its result of this type."""
     try:
         return type(operation(*numbers)) is kind
     except (ArithmeticError, ValueError):

@@ -13,6 +13,7 @@ from ..dtypes import INEXACT, DtypeError, from_numpy, i64
 from ..graph.answers import CALLBACK, REPEATING
 from ..graph.tracer import CONTEXT, TURNS, JitError
 from ..primitives.layout import reshape
+from ..primitives.observers import as_transform
 from ..primitives.primitive import Inferred, Kind, Primitive
 from ..primitives.values import Array, Node, NumpyDtype, Sizes, is_symbolic, without_gradient
 from ..shapes.dims import ShapeError
@@ -129,7 +130,8 @@ def callback(f: Callable[..., Any], like: Result, *tensors: object) -> Result:
 
     values = settle_all(values_of("callback", *map(as_tensor, leaves)))
     turn = TURN.read() if tracer else np.int64(0)
-    turn, *found = settle_all(host_call(turn, np.True_, *values, function=function, results=results))
+    call = as_transform("callback", lambda: host_call(turn, np.True_, *values, function=function, results=results))
+    turn, *found = settle_all(call)
     if tracer:
         TURN._value = turn
         for value in (turn, *found):  # even one that only a user's pullback will read is among the graph's answers

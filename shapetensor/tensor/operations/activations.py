@@ -60,13 +60,13 @@ def tanh_gelu(x: Value) -> Value:
 
 
 @composite
-def _capped(x: Value) -> Value:
+def capped(x: Value) -> Value:
     """`relu6` of a value. Its derivative reads the result, so that the operand need not be kept."""
     return op.minimum(rectify(x), op.scalar(6, x))
 
 
 @composite
-def _hard_swish(x: Value) -> Value:
+def hard_swish(x: Value) -> Value:
     return _gated(x, _hard_gate)
 
 
@@ -91,7 +91,7 @@ def _gelu_gate(x: Value) -> Value:
 
 
 def _hard_gate(x: Value) -> Value:
-    return _capped(x + 3) / 6
+    return capped(x + 3) / 6
 
 
 def _mish_gate(x: Value) -> Value:
@@ -127,9 +127,9 @@ slope(swish, _swish_slope)
 slope(exact_gelu, _exact_gelu_slope)
 slope(tanh_gelu, _tanh_gelu_slope)
 slope(_mish, _mish_slope)
-slope(_hard_swish, lambda x, out: op.where(x <= -3, 0, op.where(x >= 3, 1, (x + 1.5) * (1 / 3))))
+slope(hard_swish, lambda x, out: op.where(x <= -3, 0, op.where(x >= 3, 1, (x + 1.5) * (1 / 3))))
 slope(_scaled_elu, lambda x, out: op.where(x > 0, 1, op.exp(x) * _SELU_ALPHA) * _SELU_SCALE)
-derivative(_capped, lambda g, out, x: op.where((out <= op.scalar(0, out)) | (out >= op.scalar(6, out)), 0, g))
+derivative(capped, lambda g, out, x: op.where((out <= op.scalar(0, out)) | (out >= op.scalar(6, out)), 0, g))
 
 
 @operation(rules.leaky_relu, accepts=Float, exposure="both")
@@ -173,7 +173,7 @@ def gelu(x: AnyTensor, approximate: Literal["none", "tanh"] = "none") -> AnyTens
 @operation(unchanged, accepts=Float, exposure="both")
 def relu6(x: AnyTensor) -> AnyTensor:
     """x held between 0 and 6. The gradient is 0 at both corners."""
-    return result(_capped(x._value), x.shape, x)
+    return result(capped(x._value), x.shape, x)
 
 
 @operation(unchanged, accepts=Float, exposure="both")
@@ -185,7 +185,7 @@ def hardsigmoid(x: AnyTensor) -> AnyTensor:
 @operation(unchanged, accepts=Float, exposure="both")
 def hardswish(x: AnyTensor) -> AnyTensor:
     """x * hardsigmoid(x)."""
-    return result(_hard_swish(x._value), x.shape, x)
+    return result(hard_swish(x._value), x.shape, x)
 
 
 @operation(unchanged, accepts=Float, exposure="both")

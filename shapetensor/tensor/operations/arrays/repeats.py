@@ -6,15 +6,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ....primitives import elementwise as op
 from ....primitives.addresses import RANGES, spread, take
 from ....primitives.indexing import INDEX
-from ....primitives.layout import broadcast, concatenate, embed, full, narrow, reshape, whole
+from ....primitives.layout import broadcast, concatenate, embed, full, iota, narrow, reshape, whole
 from ....primitives.values import Value, hold
 from ....shapes.axes import position, positions
 from ....shapes.dims import Axes, Axis, ShapeError, Size
 from ....shapes.rules import arrangements as rules
 from ....shapes.sizes import show
-from ....shapes.varying import as_size, interval
+from ....shapes.varying import as_size, interval, larger, varies
 from ...declaration import operation
 from ...operands import operands, shape_of, sizes_of
 from ...tensor import AnyTensor, result
@@ -61,16 +62,17 @@ def tile(x: AnyTensor, reps: Size | tuple[Size, ...]) -> AnyTensor:
 
 @lru_cache(maxsize=64)
 def _sources(size: int, before: int, after: int, mode: Any) -> list[range | Value]:
-    """The positions that each side repeats: a range, where they are neighbours."""
+    """The positions that each side repeats: a range, where they are neighbours at any size."""
     skip = mode == "reflect"
-    if mode != "edge" and max(before, after) + skip <= size:
+    if mode != "edge" and not varies(size) and max(before, after) + skip <= size:
         if mode == "wrap":
             return [interval(size - before, size), interval(0, after)]
         return [interval(before - 1 + skip, skip - 1, -1), interval(size - 1 - skip, size - 1 - skip - after, -1)]
     if mode == "edge":
         return [full((before,), 0, INDEX), full((after,), size - 1, INDEX)]
-    padded = np.pad(np.arange(size), (before, after), mode)
-    return [hold(padded[:before]), hold(padded[before + size :])]
+    period = size if mode == "wrap" else larger(2 * (size - skip), 1)
+    sides = [op.remainder(op.add(iota(count), start), period) for start, count in ((-before, before), (size, after))]
+    return [side if mode == "wrap" else op.minimum(side, op.subtract(period - (not skip), side)) for side in sides]
 
 
 def _side(x: Value, axis: int, sources: range | Value) -> Value:
