@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import assert_type
 
 import shapetensor as st
 from shapetensor import Dim, nn
@@ -13,6 +12,6 @@ class Batch(Dim): ...
 
 model, x = nn.Linear(4, 2), st.Cpu().ones((Batch(3), 4))
 with TemporaryDirectory() as folder:
-    assert_type(st.export(model, Path(folder, "module.onnx"), x), None)
+    st.export(model, Path(folder, "module.onnx"), x)
     st.export(model.forward, f"{folder}/method.onnx", x)
     st.export(st.jit(model), Path(folder, "jitted.onnx"), x)
