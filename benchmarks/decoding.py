@@ -33,18 +33,10 @@ def _ours(generator: Generator[Any], prompt: list[int], count: int) -> float:
 
 
 def _theirs(program: Path, model: Path, fill: int, count: int) -> float:
-    settings = {
-        "-m": model,
-        "-p": 0,
-        "-n": count,
-        "-d": fill,
-        "-t": thread_count(),
-        "-r": 1,
-        "-fa": "0,1",
-        "-o": "json",
-    }
+    settings = {"-m": model, "-p": 0, "-n": count, "-d": fill, "-t": thread_count(), "-r": 1, "-o": "json"}
     command = [str(program), *(str(word) for pair in settings.items() for word in pair)]
-    return max(float(run["avg_ts"]) for run in json.loads(subprocess.check_output(command)))
+    runs = (json.loads(subprocess.check_output([*command, "-fa", flash]))[0] for flash in "01")
+    return max(float(run["avg_ts"]) for run in runs)
 
 
 def main() -> None:
