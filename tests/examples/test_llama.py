@@ -27,12 +27,12 @@ def said(*texts):
 def folder(tmp_path):
     """A model in the published layout."""
     st.seed(0)
-    model = Llama(Config(END + 1, context=256, width=32, hidden=24, heads=4, key_heads=2, layers=1, tied=False), st.f32)
+    model = Llama(Config(END + 1, context=512, width=32, hidden=24, heads=4, key_heads=2, layers=1, tied=False), st.f32)
     model.embed_tokens.weight.assign(model.embed_tokens.weight / 10)
     weights = {f"model.{key}".replace(".linear", ""): weight for key, weight in model.parameters().items()}
     weights["lm_head.weight"] = weights.pop("model.lm_head.weight")
     st.save(weights, tmp_path / "model.safetensors")
-    sizes = {"vocab_size": END + 1, "max_position_embeddings": 256, "hidden_size": 32, "intermediate_size": 24}
+    sizes = {"vocab_size": END + 1, "max_position_embeddings": 512, "hidden_size": 32, "intermediate_size": 24}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 1, "rms_norm_eps": 1e-5}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", **sizes}))
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": TEMPLATE, "eos_token": "</s>"}))
@@ -46,13 +46,13 @@ def folder(tmp_path):
 def test_the_cache_gives_the_tokens_of_whole_passes_whatever_it_held(folder, monkeypatch):
     monkeypatch.setattr(generate, "PIECE", 3)
     model = pretrained(folder, st.f32)
-    generator = generate.Generator(model, 256)
+    generator = generate.Generator(model, 512)
     for prompt in ([3, 1, 4, 1, 5, 9, 2], [3, 1, 4, 7, 7, 7], [3, 1, 4, 7], [8]):
         tokens = prompt + list(islice(generator.generate(prompt), 5))
         assert model(dev.tensor([tokens], (Batch, Time)))[0, -6:-1].argmax(1).tolist() == tokens[-5:]
-    assert len(list(generator.generate([1] * 255))) == 2
-    with pytest.raises(ValueError, match="257 tokens"):
-        next(generator.generate([1] * 257))
+    assert len(list(generator.generate([1] * 511))) == 2
+    with pytest.raises(ValueError, match="513 tokens"):
+        next(generator.generate([1] * 513))
 
 
 def test_top_p_draws_from_the_fewest_tokens_that_reach_it():

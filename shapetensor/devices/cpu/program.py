@@ -18,12 +18,14 @@ from .linker import Linker
 from .passes.bands import Band
 from .runner import LongRuns, runner
 from .runtime.dispatcher import dispatcher
+from .runtime.pages import ask_for_huge_pages
 from .runtime.threads import POOL
 from .steady_results import SteadyResults
 from .stopwatch import Stopwatch
 from .target import Target
 
 _LONG = 1 << 18  # cycles, beside which taking a turn costs little
+_BEYOND_CACHE = 64 << 20  # bytes
 
 
 class CpuProgram:
@@ -79,6 +81,8 @@ class CpuProgram:
         return describe(self.plan, {band.members[0]: _heading(band) for band in self._bands})
 
     def bind(self, states: Sequence[Any], claim: Claim | None = None) -> None:
+        if not self._states and (streamed := _streamed_weights(self.plan)):
+            ask_for_huge_pages(array for buffer, array in zip(self.plan.states, states) if buffer in streamed)
         self._states = list(states)
         for buffer, array in zip(self.plan.states, states, strict=True):
             self._linker.point(buffer, array)
@@ -87,6 +91,16 @@ class CpuProgram:
             self._linker.point(buffer, array)
         if self._long_runs:
             self._long_runs.claim, self._long_runs.reads = claim, (self._states, steady)
+
+
+def _streamed_weights(plan: Plan) -> set[Buffer]:
+    """The states that are read once a run, as in decoding, if there are so many that their pages limit its speed."""
+    if sum(buffer.bytes for buffer in plan.states) < _BEYOND_CACHE:
+        return set()
+    sums = (step for step in plan.steps if isinstance(step, Kernel) and any(step.reduced) and not step.tiled)
+    written = {buffer.alias or buffer for step in plan.steps for buffer in step.writes()}
+    found = {buffer for step in sums for buffer in step.reads()}.intersection(plan.states) - written
+    return found if sum(buffer.bytes for buffer in found) >= _BEYOND_CACHE else set()
 
 
 def _is_long(steps: Sequence[Step]) -> bool:

@@ -4,7 +4,7 @@ from math import prod
 
 from ....compiler.contractions import dtype_of, operands_of
 from ....compiler.costs import total_cost
-from ....compiler.ir import Kernel
+from ....compiler.ir import Kernel, Role
 from ....compiler.loops import footprint
 from ....shapes.varying import assumed, divides, larger, of_sizes, smaller, typical, varies
 from ...llvm.code import F32
@@ -17,6 +17,7 @@ from .tiles import USUAL_ROWS, Tile, choose_tile
 
 _PACKED_BYTES = 256 << 10  # a quarter of a typical second-level cache
 _MOST_TERMS = 1024
+_BYTES_A_CYCLE = 8  # that one core gets from main memory
 NEAR_ROWS_BYTES = 512  # a vector operand whose rows are this close is read where it lies
 
 
@@ -120,6 +121,8 @@ class Blocking:
         results = core.size // (steps * per_step)
         cycles *= self.rows * repeats * batches * steps * per_step
         cycles += results * (total_cost(core.code) + 2) / 2 / tile.lanes
+        if specialize and self.vectors.buffer and self.vectors.buffer.role is Role.INPUT:  # as a round's slice is
+            cycles += footprint(self.vectors, extents) * self.right.stored.itemsize / _BYTES_A_CYCLE
         wanted, self.panels = chunk_count(cycles, threads), ceiling(columns, tile.columns)
         self.blocks, self.block, self.groups = _cut(
             tile, columns, self.tiles, batches, self.panel_size, self.term_blocks, self.packs, wanted, threads

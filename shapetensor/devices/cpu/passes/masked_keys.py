@@ -21,7 +21,7 @@ from ....primitives.softmax import finite_max, held_finite
 from ....primitives.values import Node, NumpyDtype, Value, as_node, placeholder
 from ....shapes.varying import varies
 
-_BLOCK = 128  # keys
+_BLOCK = 256  # keys
 _KEYS_PER_QUERY = 4  # at least. With more queries, as in a padded batch, most keys are likely to be seen
 
 
