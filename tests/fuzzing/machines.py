@@ -89,7 +89,7 @@ class Machine(NamedTuple):
             yield
 
 
-def _poisoned(size):
+def _poisoned(size, spare=0):
     """Memory in which whatever is read before it is written is NaN."""
     block = aligned(size)
     block[:] = 255

@@ -67,6 +67,7 @@ class CpuProgram:
             long_runs=self._long_runs,
             is_parallel=self._is_parallel,
             calls_python=linker.calls_python,
+            varies=bool(self._example),
         )
         if self._example:
             self.at = linker.sizing.finish(self._example, self.plan, start, run_of)

@@ -26,17 +26,20 @@ Place: TypeAlias = Callable[[Buffer], tuple[int, int]]
 
 # Short programs run one at a time, so those with few temporaries can all use this, unless they call Python.
 _SMALL_ARENA = aligned(1 << 20)
+_SPARE_BYTES = 1 << 28  # so that one arena serves all sizes, and only a record touches new pages
 
 # It is written out for the numbers of inputs and results, since loops over them would add a tenth to a small step.
 _RUN = """
-def bind(native, shared_table, words, is_parallel, is_apart, arena_bytes, makers, viewers):
+def bind(native, shared_table, words, is_parallel, is_apart, arena_bytes, spare, makers, viewers):
     [{makers}] = makers
     def run({inputs}):
         if is_parallel and POOL.started < POOL.threads:
             POOL.start_workers()
         {making}
         table = shared_table.copy() if is_apart else shared_table
-        native(words, (table, POOL.scratch, recycled(arena_bytes) if arena_bytes else _SMALL_ARENA, {inputs}{results}))
+        arena = recycled(arena_bytes, spare) if arena_bytes else _SMALL_ARENA
+        native(words, (table, POOL.scratch, arena, {inputs}{results}))
+        del arena  # which an error's traceback would keep
         if table[FAILED]:
             raise out_of_range(table.item(WILD_INDEX), table.item(AXIS_SIZE))
         return [{outputs}]
@@ -59,7 +62,14 @@ class LongRuns:
 
 
 def runner(
-    plan: Plan, address: int, *, table: Array, long_runs: LongRuns | None, is_parallel: bool, calls_python: bool
+    plan: Plan,
+    address: int,
+    *,
+    table: Array,
+    long_runs: LongRuns | None,
+    is_parallel: bool,
+    calls_python: bool,
+    varies: bool,
 ) -> Callable[..., Sequence[Any]]:
     """A program's `run`. It holds only addresses, so whoever keeps it must keep the program too."""
     results = plan.results
@@ -71,10 +81,10 @@ def runner(
     ]
     is_apart = calls_python or long_runs is not None  # another run may begin before this one ends
     arena_bytes = plan.arena_bytes if is_apart or plan.arena_bytes > _SMALL_ARENA.size else 0
-    makers, viewers = list(map(_maker, results, views)), list(map(_viewer, plan.outputs))
+    makers, viewers = [_maker(*pair, varies) for pair in zip(results, views)], list(map(_viewer, plan.outputs))
     bind = _binder(len(plan.inputs), len(results), ", ".join(outputs))
     native, words = long_runs or dispatcher().run, ctypes.c_void_p(address)
-    return bind(native, table, words, is_parallel, is_apart, arena_bytes, makers, viewers)
+    return bind(native, table, words, is_parallel, is_apart, arena_bytes, _SPARE_BYTES * varies, makers, viewers)
 
 
 def _binder(inputs: int, results: int, outputs: str) -> Callable[..., Callable[..., Sequence[Any]]]:
@@ -119,12 +129,13 @@ def _is_whole(view: View) -> bool:
     return not view.offset and view.buffer.size == np.prod(view.shape) and is_row_major(view)
 
 
-def _maker(buffer: Buffer, views: list[View]) -> Callable[[], Array]:
+def _maker(buffer: Buffer, views: list[View], varies: bool) -> Callable[[], Array]:
     """What allocates a result's buffer: in its first view's shape, where that is all of it."""
     shape = views[0].shape if _is_whole(views[0]) else (buffer.size,)
     if buffer.bytes < RECYCLED_FROM:
         return partial(np.empty, shape, buffer.dtype)
-    return lambda: np.ndarray(shape, buffer.dtype, recycled(buffer.bytes))
+    size = buffer.bytes
+    return lambda: np.ndarray(shape, buffer.dtype, recycled(size, size * varies))
 
 
 def _viewer(view: View) -> Callable[[Any], Array]:

@@ -68,10 +68,16 @@ def _take_returned() -> None:
         _returned.popleft()
 
 
-def recycled(size: int) -> Array:
-    """At least this many bytes, which are lent until the last view of them is gone. The caller holds `RUNNING`."""
+def recycled(size: int, spare: int = 0) -> Array:
+    """At least this many bytes, which are lent until the last view of them is gone. The caller holds `RUNNING`.
+
+    Where sizes vary, a block may have `spare` bytes more. A new one has half of them, which cost nothing until used.
+    """
     global _idle_bytes
     _take_returned()
+    if spare:
+        fitting = [own for own, blocks in _idle.items() if blocks and size <= own <= size + spare]
+        size = min(fitting, default=size + spare // 2)
     step = 1 << max(size.bit_length() - 4, 0)
     size = -(-size // step) * step  # eight sizes in each octave
     if blocks := _idle.get(size):
