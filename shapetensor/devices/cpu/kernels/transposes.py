@@ -23,7 +23,7 @@ def crossing_loop(kernel: Kernel, load: Access) -> int | None:
     """The loop along which a load is contiguous, if it leaps along the last and can be turned."""
     assert load.buffer is not None
     dtype = load.buffer.dtype
-    if dtype.itemsize < 4 or dtype.kind == "c" or load.indirect or 1 not in load.strides:
+    if dtype.itemsize < 4 or dtype.kind == "c" or load.indirect or 1 not in load.strides[:-1]:
         return None
     down = load.strides.index(1)
     return (
