@@ -7,7 +7,7 @@ from typing import Any
 
 from ..shapes.varying import assumed, divides
 from .ir import Access, Buffer, Instruction, Kernel, Store, sources
-from .loops import arranged, by_stride, common_refinement, has_long_columns
+from .loops import arranged, by_stride, common_refinement, has_long_columns, order_of_sums, tidied
 
 _LONGEST = 400  # instructions
 _MOST_STREAMS = 24  # loads and stores
@@ -35,6 +35,12 @@ class Group:
             return False
         aligned = self._align(_following(kernel, written))
         if aligned is None:
+            return False
+        is_recut = any(
+            new.reduced != old.reduced and order_of_sums(new) != order_of_sums(old)
+            for old, new in zip((*members, kernel), (*aligned[0], aligned[1]))
+        )
+        if is_recut:
             return False
         members, kernel = aligned
         stored = {store.access for member in members for store in member.stores}
@@ -128,9 +134,8 @@ class Group:
         kernel = without_dead_code(
             Kernel(self.extents, self.reduced, code, stores, self.tiled, after, idle=idle, nodes=nodes)
         )
-        # A device may join loops, and that must not change how a sum is taken.
         is_sum = len(self.members) > 1 and any(self.reduced) and not self.tiled
-        return arranged(kernel, range(len(self.extents))) if is_sum else kernel
+        return tidied(kernel) if is_sum else kernel
 
 
 def _following(kernel: Kernel, written: Collection[Buffer]) -> Kernel:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import TypeVar
 
+from ..dtypes import FLOATS
 from ..primitives.values import Sizes
 from ..shapes.varying import assumed, divides, larger, of_sizes, varies
 from .ir import Access, Kernel, span
@@ -11,6 +12,7 @@ from .ir import Access, Kernel, span
 Item = TypeVar("Item")
 
 RUN = 8
+_WIDEST_RUN = 64  # along a row: four registers of the widest kind
 _MANY_ROWS = 16
 _LONG_ROW = 32
 _BEYOND_NEAREST_CACHE = 1 << 13  # elements
@@ -58,12 +60,47 @@ def arranged(kernel: Kernel, order: Sequence[int]) -> Kernel:
         if (
             previous is not None
             and kernel.reduced[previous] == kernel.reduced[loop]
-            and all(strides[previous] == strides[loop] * extent for strides in all_strides)
+            and _are_equal(kernel, [(strides[previous], strides[loop] * extent) for strides in all_strides])
         ):
             extent *= loops.pop()[0]
         loops.append((extent, loop, 1))
         previous = loop
     return kernel.with_loops(loops, [kernel.reduced[loop] for _, loop, _ in loops if loop is not None])
+
+
+def _are_equal(kernel: Kernel, pairs: Sequence[tuple[int, int]]) -> bool:
+    """Where joining loops may change a sum, varying sizes that agree only by chance count too, as numbers would."""
+    unequal = [(first, second) for first, second in pairs if first != second]
+    if not (unequal and any(kernel.reduced) and all(varies(*pair) for pair in unequal)):
+        return not unequal
+    return _are_zeros(*(first - second for first, second in unequal))
+
+
+@of_sizes
+def _are_zeros(*gaps: int) -> bool:
+    return not any(gaps)
+
+
+def tidied(kernel: Kernel) -> Kernel:
+    """The loops in their order, and joined unless that would change a sum."""
+    joined = arranged(kernel, range(len(kernel.extents)))
+    if order_of_sums(joined) == order_of_sums(kernel):
+        return joined
+    loops = [(extent, loop, 1) for loop, extent in enumerate(kernel.extents) if assumed(extent, 0) != 1]
+    return kernel.with_loops(loops, [kernel.reduced[loop] for _, loop, _ in loops])
+
+
+def order_of_sums(kernel: Kernel) -> tuple[int, ...] | None:
+    """What of its loops decides how a nest's sums round. Fusion differs from program to program, so must keep this."""
+    reductions = (one for one in kernel.code if one.operation == "reduce")
+    is_rounded = any(one.detail in ("sum", "product") and one.dtype in FLOATS for one in reductions)
+    if kernel.tiled or not (is_rounded and any(kernel.reduced)):
+        return None
+    is_across = kernel.reduced[vector_loop(kernel)]
+    if not is_across and not sums_by_runs(kernel.extents, kernel.reduced):
+        return ()
+    run, terms = _WIDEST_RUN if is_across else RUN, kernel.extents[kernel.reduced_loops[-1]]
+    return (run,) if divides(run, terms) else (run, terms)
 
 
 def vector_loop(kernel: Kernel) -> int:

@@ -47,6 +47,7 @@ def simplify(roots: Sequence[Node], variables: Collection[int], shared: Collecti
             is_small = node.backend is None and node.size < LARGE  # layers each make their own, such as positions
             key = (node.dtype, node.shape, node.array.strides, node.array.tobytes()) if is_small else id(node.array)
             new = builder.known.setdefault(key, node)
+            new = builder.narrowest(new) if is_small and node.dtype in FLOATS else new
         simplified[id(node)] = new
     return [simplified[id(root)] for root in roots]
 
@@ -78,6 +79,19 @@ class _Builder:
         if key not in self.known:
             self.known[key] = leaf(array)
         return self.stretch(self.known[key], shape)
+
+    def narrowest(self, node: Node) -> Node:
+        """A constant without its repeats. NumPy writes out a small broadcast, which for varying sizes stays one."""
+        array = node.array
+        for axis in range(array.ndim):
+            first = array.take([0], axis)
+            if array.tobytes() == first.repeat(array.shape[axis], axis).tobytes():
+                array = first
+        if array.size == 1:
+            return self.filled(array.flat[0], node.dtype, node.shape)
+        if array.size == node.size:
+            return node
+        return self.stretch(self.known.setdefault((id(node), "narrowest"), leaf(array)), node.shape)
 
     def stretch(self, node: Node, shape: Sizes) -> Node:
         if node.shape == shape:

@@ -31,6 +31,7 @@ REMEMBERED_SIZES = 64
 _MOVES = {assemble, gather, op.convert, op.select, size_of}
 # These give the nearest number, whoever computes them.
 _ROUNDED = {op.add, op.subtract, op.multiply, op.divide, op.negative, op.sqrt, op.floor, op.maximum, op.minimum}
+_ROUNDED |= {op.chain, op.chain_over}
 
 
 def compiled_for_sizes(graph: Graph) -> tuple[Program, At]:

@@ -11,7 +11,7 @@ from math import prod
 
 from ....compiler.contractions import operands_of
 from ....compiler.ir import Access, Buffer, Kernel, Loop, Role, Step
-from ....compiler.loops import arranged, footprint
+from ....compiler.loops import footprint, tidied
 from ....compiler.memory import plan_arena
 from ..kernels.product_blocks import NEAR_ROWS_BYTES
 from .slices import Cut, Shift, Slicing, Stripe, slicings
@@ -146,7 +146,7 @@ class _Growing(_Touched):
                 extents=slicing.task_extents(cut.together),
                 whole_size=slicing.kernel.whole_size or slicing.kernel.size,
             )
-            return arranged(kernel, range(len(kernel.extents)))
+            return tidied(kernel)
 
         kernels = [*map(sliced, option.slicings)]
         band = Band(self.kernels, cut, kernels, {window: key for key, window in windows.items()}, 0)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ....compiler.contractions import operands_of
 from ....compiler.fusion import WHOLE_VECTORS
 from ....compiler.ir import Access, Buffer, Kernel, Loop, Role, Step, Window
-from ....compiler.loops import arranged, has_long_columns, vector_loop
+from ....compiler.loops import has_long_columns, tidied, vector_loop
 from ....compiler.memory import plan_arena, whole_copy
 from ...llvm.loop_shapes import ceiling
 from ..kernels.chunks import chunk_count
@@ -142,7 +142,7 @@ def _sliced(loop: Loop, kernels: Sequence[Kernel], division: _Division, cut: Cut
         if slicing is None:
             return kernel.with_accesses(moved)
         kernel = kernel.with_accesses(moved, extents=slicing.task_extents(cut.together), whole_size=kernel.size)
-        return arranged(kernel, range(len(kernel.extents)))
+        return tidied(kernel)
 
     body: list[Step] = [*map(sliced, kernels)]
     outer: dict[Buffer, tuple[Buffer, Shift]] = {}
