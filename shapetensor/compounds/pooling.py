@@ -9,7 +9,7 @@ from ..primitives.addresses import counted, take
 from ..primitives.layout import iota, reshape
 from ..primitives.reductions import Fold, padded_extreme, reduce_max, reduce_mean, reduce_min, reduce_sum
 from ..primitives.values import Node, NumpyDtype, Sizes, Value, hold
-from ..shapes.varying import length
+from ..shapes.varying import length, of_sizes
 from .compound import Compound
 from .geometry import Geometry, cover, unfold
 
@@ -93,17 +93,27 @@ def global_pool(x: Value, /, *, fold: Fold, spatial: int) -> Value:
 @Compound
 def adaptive_pool(x: Value, /, *, fold: Fold, outputs: Sizes) -> Value:
     """The fold of each of `outputs` windows, which cover the spatial axes and may differ in size by one."""
-    first, windows, members = x.ndim - len(outputs), op.widen(x), []
+    first, windows, members = x.ndim - len(outputs), op.widen(x), list[Value]()
+    if all(count == 1 for count in outputs):
+        return op.cast(fold(windows, tuple(range(first, x.ndim)), True), x.dtype)
+    is_uneven = any(size % count for size, count in zip(x.shape[first:], outputs))
     for axis, count in reversed(list(enumerate(outputs, first))):
         size = x.shape[axis]
-        starts, stops = np.arange(count) * size // count, -(np.arange(1, count + 1) * -size // count)
-        positions = starts[:, None] + np.arange((stops - starts).max())
-        members.append(positions < stops[:, None])
-        if size % count:
-            windows = take(windows, hold(np.minimum(positions, size - 1).ravel()), axis)
-        windows = reshape(windows, (*windows.shape[:axis], *positions.shape, *windows.shape[axis + 1 :]))
-    member, axes = reduce(np.logical_and.outer, members[::-1]), tuple(range(first + 1, windows.ndim, 2))
-    if not member.all():
-        windows = op.where(hold(member), windows, _NEUTRAL[fold])
-    counts = None if member.all() else member.sum(tuple(range(1, member.ndim, 2)))
+        longest = _longest_window(size, count) if is_uneven else size // count
+        if is_uneven:
+            ends = op.multiply(counted(count, 0, 2), size)
+            positions = op.floor_divide(ends, count) + iota(longest)
+            members.insert(0, op.is_less(op.multiply(positions, count), op.add(ends, size)))
+            windows = take(windows, _held(reshape(op.minimum(positions, size - 1), (count * longest,))), axis)
+        windows = reshape(windows, (*windows.shape[:axis], count, longest, *windows.shape[axis + 1 :]))
+    axes, counts = tuple(range(first + 1, windows.ndim, 2)), None
+    if is_uneven:
+        spread = (reshape(one, (*one.shape, *[1, 1] * later)) for later, one in enumerate(members[::-1]))
+        windows = op.where(_held(reduce(op.bitwise_and, spread)), windows, _NEUTRAL[fold])
+        counts = _joint(op.multiply, [reduce_sum(op.cast(one, op.F32), (1,), False) for one in members])
     return op.cast(_folded(fold, windows, axes, counts), x.dtype)
+
+
+@of_sizes
+def _longest_window(size: int, count: int) -> int:
+    return max(-(-(at + 1) * size // count) - at * size // count for at in range(count))
