@@ -8,6 +8,7 @@ from typing import Any
 from ..shapes.varying import assumed, divides
 from .ir import Access, Buffer, Instruction, Kernel, Store, sources
 from .loops import arranged, by_stride, common_refinement, has_long_columns, order_of_sums, tidied
+from .rows import has_doubles
 
 _LONGEST = 400  # instructions
 _MOST_STREAMS = 24  # loads and stores
@@ -40,7 +41,7 @@ class Group:
             new.reduced != old.reduced and order_of_sums(new) != order_of_sums(old)
             for old, new in zip((*members, kernel), (*aligned[0], aligned[1]))
         )
-        if is_recut:
+        if is_recut or _loses_lanes([*members, kernel]):
             return False
         members, kernel = aligned
         stored = {store.access for member in members for store in member.stores}
@@ -136,6 +137,12 @@ class Group:
         )
         is_sum = len(self.members) > 1 and any(self.reduced) and not self.tiled
         return tidied(kernel) if is_sum else kernel
+
+
+def _loses_lanes(kernels: list[Kernel]) -> bool:
+    """Whether a sum along a row would meet double precision that it does not have, and so be taken on fewer lanes."""
+    sums = [one for one in kernels if order_of_sums(one) and one.reduced[-1] and not has_doubles(one)]
+    return bool(sums) and any(map(has_doubles, kernels))
 
 
 def _following(kernel: Kernel, written: Collection[Buffer]) -> Kernel:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from .ir import Access, Kernel, Store, sources
 
 
@@ -38,6 +40,12 @@ def variations(kernel: Kernel) -> list[int]:
             bits |= as_bits([loop for loop, stride in enumerate(instruction.detail.strides) if stride])
         varies.append(as_bits(kernel.kept_loops) if instruction.operation == "reduce" else bits)
     return varies
+
+
+def has_doubles(kernel: Kernel) -> bool:
+    """Whether its loops work in double precision, and so on fewer lanes. A scalar, such as a size, does not count."""
+    doubles = [at for at, one in enumerate(kernel.code) if one.dtype == np.float64 and one.operation != "reduce"]
+    return bool(doubles) and any(map(variations(kernel).__getitem__, doubles))
 
 
 def plan_row(kernel: Kernel) -> Row:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from ....compiler.costs import cost_of, total_cost
 from ....compiler.ir import Access, Buffer, Kernel, sources, span
 from ....compiler.loops import RUN, sums_by_runs, vector_loop
-from ....compiler.rows import Pass, as_bits, plan_row
+from ....compiler.rows import Pass, as_bits, has_doubles, plan_row
 from ....dtypes import FLOATS
 from ....primitives.reductions import SHORT_SUM
 from ....primitives.values import NumpyDtype
@@ -39,8 +39,7 @@ _Total: TypeAlias = tuple[Variable, NumpyDtype]
 
 def native_width(kernel: Kernel, frame: CpuFrame) -> int:
     """The lanes of one register, for the widest float that the kernel handles."""
-    doubles = any(one.dtype == F64 and one.operation != "reduce" for one in kernel.code)
-    return frame.target.vector_bytes // (8 if doubles else 4)
+    return frame.target.vector_bytes // (8 if has_doubles(kernel) else 4)
 
 
 def distant_loads(kernel: Kernel) -> list[int]:
