@@ -237,7 +237,7 @@ def llama(nn: Any, classes: int, tokens: int, depth: int, width: int, heads: int
     def forward(self: Any, tokens: Any) -> Any:
         x = self.embedding(tokens)
         for block in self.blocks:
-            x = block(x, self.cos, self.sin)
+            x = block(x, self.cos[: x.shape[1]], self.sin[: x.shape[1]])
         return self.head(self.norm(x))
 
     angles = np.tile(np.outer(np.arange(tokens), np.logspace(0, -4, half, endpoint=False)), 2).astype(np.float32)
