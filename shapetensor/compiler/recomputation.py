@@ -3,6 +3,7 @@
 A norm and its activation leave several arrays for the backward pass, which are all formulas of one. Only that is kept.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -73,6 +74,7 @@ class _Families:
         self._nodes, self.positions = nodes, {id(node): position for position, node in enumerate(nodes)}
         self.sources: dict[int, Node] = {}
         self.uses: dict[int, list[tuple[int, Node]]] = defaultdict(list)  # by source: a user's position, and what of
+        self._stored = [position for position, one in enumerate(nodes) if one.primitive and not is_inlinable(one)]
         self._written = [0]  # the bytes of the sources before each position
         for position, node in enumerate(nodes):
             known = [one for one in node.operands if id(one) in self.sources]
@@ -100,8 +102,8 @@ class _Families:
             return found
         for number, ((start, _), (end, _)) in enumerate(pairwise(uses), 1):
             if self._written[end] - self._written[start + 1] >= _LONG_WAIT and self._pays(source, uses[number:], end):
-                between = [one for one in self._nodes[start + 1 : end] if one.primitive and not is_inlinable(one)]
-                found += [_Wait(source, end, between[len(between) // 2])] if between else []
+                first, last = bisect_right(self._stored, start), bisect_left(self._stored, end)
+                found += [_Wait(source, end, self._nodes[self._stored[(first + last) // 2]])] if first < last else []
         return found
 
     def _pays(self, source: Node, later: list[tuple[int, Node]], end: int) -> bool:

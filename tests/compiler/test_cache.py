@@ -37,9 +37,11 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def afresh(folder, monkeypatch):
     """Calls a function with no code in memory, and gives its result and the work that the cache did not save."""
-    work, plan, generate = Counter(), backend.plan, native.generate
+    work, plan, generate = Counter(), backend.plan, object_code._object_code
     monkeypatch.setattr(backend, "plan", lambda *given: work.update(plans=1) or plan(*given))
-    monkeypatch.setattr(native, "generate", lambda *given: work.update(routines=len(given[0])) or generate(*given))
+    monkeypatch.setattr(
+        object_code, "_object_code", lambda new, *on: work.update(routines=len(new)) or generate(new, *on)
+    )
 
     def run(function):
         monkeypatch.setattr(native, "_compiled", {})
@@ -300,7 +302,7 @@ def full():
 
 
 def without_compiling():
-    backend.plan = native.generate = None
+    backend.plan = object_code._object_code = None
     return training()
 
 
@@ -321,7 +323,7 @@ def test_a_full_disk_costs_only_time(tmp_path):
 def test_threads_share_the_making_of_machine_code_and_pass_on_its_errors(afresh, monkeypatch):
     monkeypatch.setenv("SHAPETENSOR_CACHE", "")
     monkeypatch.setattr(object_code, "_LEAST_BATCH", 1)
-    monkeypatch.setattr(native, "generate", lambda routines, target, _: object_code.generate(routines, target, 4))
+    monkeypatch.setattr(native, "Generation", lambda target, _: object_code.Generation(target, 4))
     sizes = range(2, 12)
     assert [one.item() for one in st.jit(lambda xs: [x.sum() for x in xs])([dev.ones((n,)) for n in sizes])] == [*sizes]
     monkeypatch.setattr(object_code, "_ATTRIBUTES", "nonsense")

@@ -175,19 +175,20 @@ def test_narrower_vectors(make, processor, features, tmp_path, monkeypatch):
 
 
 def test_code_is_generated_for_neon(tmp_path, monkeypatch):
-    arm, listings = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), []
+    arm, routines, listings = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), [], []
 
     class Listed(Exception):
         pass
 
-    def list_only(routines, target, threads=1):
-        distinct = {routine.text: routine for routine in (*routines, *dispatcher.routines(target))}
-        listings.append(object_code.assembly(list(distinct.values()), target))
-        raise Listed
+    def list_only(generation, is_wanted=True):
+        if is_wanted:
+            listings.append(object_code.assembly([*routines, *dispatcher.routines(arm)], arm))
+            raise Listed
 
     monkeypatch.setattr(CPU, "target", arm)
-    monkeypatch.setattr("shapetensor.devices.cpu.linker.compile_routines", list_only)
     model, shape = convolutional(st.f32)
+    monkeypatch.setattr(object_code.Generation, "add", lambda _, routine: routines.append(routine))
+    monkeypatch.setattr(object_code.Generation, "finish", list_only)
     with pytest.raises(Listed):
         st.jit(st.grad(lambda x: model(x).sum()))(dev.zeros(shape))
     assert "fmla\tv" in listings[0]

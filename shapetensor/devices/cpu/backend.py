@@ -2,8 +2,9 @@
 
 import gc
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...compiler.contractions import operands_of
 from ...compiler.ir import Kernel, Loop, Plan, Role, Step
@@ -28,6 +29,8 @@ from .passes.masked_keys import up_to_last_seen
 from .passes.operand_copies import straightened
 from .passes.steady_work import set_apart
 from .program import CpuProgram
+from .runtime.dispatcher import dispatcher, routines as dispatcher_routines
+from .runtime.native import Compilation
 from .runtime.threads import thread_count
 from .target import Target, host
 
@@ -40,26 +43,32 @@ class CpuBackend:
     target: Target | None = None
 
     def compile(self, graph: Graph) -> Program:
-        target, collects = self.target or host(), gc.isenabled()
+        target, threads, collects = self.target or host(), thread_count(), gc.isenabled()
         try:
             gc.disable()  # the passes make many objects and hardly a cycle
-            lowered = kept(_lowered, graph, target, thread_count())
+            with RUNNING, Compilation(target, threads) as compilation:
+                if target == host() and not dispatcher.cache_info().currsize:
+                    compilation.add(dispatcher_routines(target))
+                lowered = kept(partial(_lowered, written=compilation.add), graph, target, threads)
+                compilation.add(one.routine for one in lowered[2].values())
+                return CpuProgram(*lowered, compilation.finish(), graph.example)
         finally:
             if collects:
                 gc.enable()
-        with RUNNING:
-            return CpuProgram(*lowered, target, graph.example)
 
 
 CPU = CpuBackend()
 
 
 def _lowered(
-    graph: Graph, target: Target, threads: int
+    graph: Graph, target: Target, threads: int, written: Callable[[Iterable[Routine]], None]
 ) -> tuple[Plan, list[Step | Band], dict[Kernel | Loop, Emitted], list[Band]]:
-    """All that a program is linked from. The cache keeps it, so it may depend on nothing but these arguments."""
+    """All that a program is linked from. The cache keeps it, so it may depend on nothing but the first arguments.
+
+    Routines are `written` as they come, so that LLVM can begin.
+    """
     planned = plan(up_to_last_seen(graph), target.vector_bytes // 4)
-    passes = _Passes(target, threads)
+    passes = _Passes(target, threads, written)
     rest = list(passes.prepared(planned.steps))
     steady, rest = set_apart(rest, target) if graph.specialize else ([], rest)
     steps = passes.arranged(rest)
@@ -74,8 +83,8 @@ def _lowered(
 class _Passes:
     """Each works on a list of steps, and on the bodies of the loops among them."""
 
-    def __init__(self, target: Target, threads: int) -> None:
-        self._target, self._threads = target, threads
+    def __init__(self, target: Target, threads: int, written: Callable[[Iterable[Routine]], None]) -> None:
+        self._target, self._threads, self._written = target, threads, written
         self._in_loops = Emitter(target, True)
         self._resident: set[Step] = set()
         self.bodies: dict[Loop, Sequence[Step | Band]] = {}
@@ -127,6 +136,7 @@ class _Passes:
                 self.emit(kernel, emitter, 1, in_band=True)
         elif isinstance(step, Kernel):
             self.emitted[step] = emitter.emit(step, threads, step in self._resident)
+            self._written([self.emitted[step].routine])
             return self.emitted[step].scratch_bytes
         elif isinstance(step, Loop):
             own = emit_loop(step, self.bodies, self._target, attends=not in_band)

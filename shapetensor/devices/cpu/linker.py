@@ -1,6 +1,6 @@
 """A program's machine code, and the words that tell the dispatcher how to call it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
@@ -16,34 +16,29 @@ from .kernels.control import Pause
 from .kernels.frame import Emitted, Routine, anchors, buffers_of, pointers_of
 from .passes.bands import Band
 from .runner import Place, callback
-from .runtime.dispatcher import dispatcher, routines as dispatcher_routines
-from .runtime.native import compile_routines
+from .runtime.dispatcher import dispatcher
+from .runtime.native import Compiled
 from .runtime.threads import POOL
 from .sizing import Sizing
 from .stopwatch import Stopwatch
-from .target import Target, host
 
 
 class Linker:
     """Owns all that its words point to."""
 
     def __init__(
-        self, slots: Slots, emitted: Mapping[Kernel | Loop, Emitted], target: Target, *, has_sizes: bool
+        self, slots: Slots, emitted: Mapping[Kernel | Loop, Emitted], code: Mapping[str, Compiled], *, has_sizes: bool
     ) -> None:
         self.table = np.zeros(slots.words, np.int64)
         self._callbacks: list[Callable[[int], None]] = []
         self.calls_python = False
         self._stopwatch: Stopwatch | None = None
         self._slots = slots
-        self._emitted = emitted
+        self._emitted, self._code = emitted, code
         self._words: list[Array] = []
         self._has_sizes, self.sizing = has_sizes, Sizing()
         for scratch_bytes in {one.scratch_bytes for one in emitted.values()}:
             self._reserve(scratch_bytes)
-        routines = [routine for one in emitted.values() for routine in _with_callees(one.routine)]
-        if target == host() and not dispatcher.cache_info().currsize:  # so that the cores share that work too
-            routines += dispatcher_routines(target)
-        self._code = compile_routines(routines, target, POOL.threads)
 
     def point(self, buffer: Buffer, array: Array) -> None:
         """Have a buffer lie in an array, which the caller keeps alive."""
@@ -135,8 +130,3 @@ class Linker:
             return self.sizing.words(words)
         self._words.append(np.array(words, np.int64))
         return self._words[-1].ctypes.data
-
-
-def _with_callees(routine: Routine) -> Iterator[Routine]:
-    yield routine
-    yield from (word for word in routine.words if isinstance(word, Routine))

@@ -18,11 +18,11 @@ from .linker import Linker
 from .passes.bands import Band
 from .runner import LongRuns, runner
 from .runtime.dispatcher import dispatcher
+from .runtime.native import Compiled
 from .runtime.pages import ask_for_huge_pages
 from .runtime.threads import POOL
 from .steady_results import SteadyResults
 from .stopwatch import Stopwatch
-from .target import Target
 
 _LONG = 1 << 18  # cycles, beside which taking a turn costs little
 _BEYOND_CACHE = 64 << 20  # bytes
@@ -37,11 +37,11 @@ class CpuProgram:
         steps: Sequence[Step | Band],
         emitted: Mapping[Kernel | Loop, Emitted],
         bands: Sequence[Band],
-        target: Target,
+        code: Mapping[str, Compiled],
         example: Example | None,
     ) -> None:
         self.plan, self._bands, self._example = plan, bands, example
-        self._linker = linker = Linker(Slots(plan), emitted, target, has_sizes=example is not None)
+        self._linker = linker = Linker(Slots(plan), emitted, code, has_sizes=example is not None)
         for buffer in plan.constants:
             linker.point(buffer, buffer.array)
         self._states: Sequence[Any] = ()

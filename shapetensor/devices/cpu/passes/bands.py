@@ -95,7 +95,7 @@ class _Growing(_Touched):
             option = self.options.get(cut) if self.kernels else _Option()
             if not option or moved > cut.tasks * (_MOST_INNER_BYTES if self.is_inner else _LARGEST_SLICE_BYTES):
                 continue
-            if kernel.tiled and not _is_efficient(slicing, cut, kernel in self.resident):
+            if kernel.tiled and not _is_efficient(slicing, cut, moved, kernel in self.resident):
                 continue
             stripes = {
                 buffer: stripe.joined(option.stripes.get(buffer, stripe))
@@ -175,7 +175,7 @@ def _bytes_touched(kernel: Kernel) -> int:
     return sum(min(count, buffer.size) * buffer.dtype.itemsize for buffer, count in touched.items())
 
 
-def _is_efficient(slicing: Slicing, cut: Cut, is_resident: bool) -> bool:
+def _is_efficient(slicing: Slicing, cut: Cut, moved: int, is_resident: bool) -> bool:
     """Whether a product spends little of its time on reading its weights again for each task."""
     kernel, extents = slicing.kernel, slicing.task_extents(cut.together)
     scalars, vectors, _ = operands_of(kernel)
@@ -184,7 +184,7 @@ def _is_efficient(slicing: Slicing, cut: Cut, is_resident: bool) -> bool:
     contiguous = vectors.strides[kernel.kept_loops[-1]] == 1
     direct = contiguous and abs(vectors.strides[-1]) * kernel.code[0].dtype.itemsize <= NEAR_ROWS_BYTES
     again = [footprint(one, extents) * cut.tasks - footprint(one, kernel.extents) for one in (scalars, vectors)]
-    if 2 * sum(again) > _bytes_touched(kernel) / kernel.code[0].dtype.itemsize:
+    if 2 * sum(again) > moved / kernel.code[0].dtype.itemsize:
         return False  # more traffic than the band saves
     return 3 * again[0] + (3 if direct else 10) * again[1] <= _MOST_OVERHEAD * kernel.size
 

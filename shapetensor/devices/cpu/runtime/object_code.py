@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -15,6 +15,8 @@ from ..target import Target
 _ATTRIBUTES = 'attributes #0 = { nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }'
 _LEAST_BATCH = 10_000  # characters, which take LLVM four times as long as starting on a module does
 _MOST_GENERATORS = 8
+
+_idle_machines = defaultdict[Target, list[Any]](list)
 
 
 @cache
@@ -32,10 +34,15 @@ def new_machine(target: Target) -> Any:
     return llvm().Target.from_triple(target.triple).create_target_machine(target.processor, target.features, jit=True)
 
 
-@cache
-def _generator(target: Target, thread: int) -> Any:
-    """The machine that generates all of a thread's code. One that has done so holds tables of most of a megabyte."""
-    return new_machine(target)
+@contextmanager
+def _generator(target: Target) -> Iterator[Any]:
+    """A machine that no other thread is using. Each is kept, since its first code has it make a megabyte of tables."""
+    try:
+        machine = _idle_machines[target].pop()
+    except IndexError:
+        machine = new_machine(target)
+    yield machine
+    _idle_machines[target].append(machine)
 
 
 @cache
@@ -63,7 +70,7 @@ def _module(routines: Sequence[Routine], target: Target, machine: Any) -> Iterat
 
 def assembly(routines: Sequence[Routine], target: Target) -> str:
     """The routines in the target's assembly language; it need not be the host's."""
-    with _module(routines, target, machine := _generator(target, 0)) as module:
+    with _generator(target) as machine, _module(routines, target, machine) as module:
         module.verify()
         return str(machine.emit_assembly(module))
 
@@ -86,44 +93,52 @@ def _object_code(routines: Sequence[Routine], target: Target, machine: Any) -> b
     return code
 
 
-def _batches(routines: Sequence[Routine], threads: int) -> Iterator[list[Routine]]:
-    """Each takes a share of what is left, so that they get smaller, and the threads finish together."""
-    left, batch, size = sum(len(routine.text) for routine in routines), list[Routine](), 0
-    for routine in routines:
-        if threads > 1 and min(size, left - size) >= _LEAST_BATCH and size >= left / (2 * threads):
-            yield batch
-            left, batch, size = left - size, [], 0
-        batch.append(routine)
-        size += len(routine.text)
-    yield batch
+class Generation:
+    """Makes object code on other cores while the caller is still writing routines, and then with its help."""
 
+    def __init__(self, target: Target, threads: int) -> None:
+        self._target, self._threads = target, min(threads, _MOST_GENERATORS)
+        self._waiting, self._left, self._lock = deque[Routine](), 0, threading.Lock()
+        self._helpers: list[threading.Thread] = []
+        self._errors: list[BaseException] = []
+        self._done: list[tuple[list[Routine], bytes]] = []
 
-def generate(routines: Sequence[Routine], target: Target, threads: int) -> list[tuple[list[Routine], bytes]]:
-    """The routines in batches, each with its object code."""
-    threads = min(threads, _MOST_GENERATORS)
-    waiting, lock, errors = deque(_batches(routines, threads)), threading.Lock(), list[BaseException]()
-    done: list[tuple[list[Routine], bytes]] = []
+    def add(self, routine: Routine) -> None:
+        with self._lock:
+            self._waiting.append(routine)
+            self._left += len(routine.text)
+        self._helpers = [helper for helper in self._helpers if helper.is_alive()]
+        if len(self._helpers) + 1 < min(self._threads, self._left // _LEAST_BATCH):
+            with suppress(RuntimeError):  # no more threads can start, as while the interpreter exits
+                (helper := threading.Thread(target=self._work, name="shapetensor compiler")).start()
+                self._helpers.append(helper)
 
-    def work(machine: Any) -> None:
+    def finish(self, *, is_wanted: bool = True) -> list[tuple[list[Routine], bytes]]:
+        """The routines in batches, each with its object code."""
+        if not is_wanted:
+            with self._lock:
+                self._waiting.clear()
+        self._work()
+        while self._helpers:
+            self._helpers.pop().join()
+        if self._errors and is_wanted:
+            raise self._errors[0]
+        return self._done
+
+    def _batch(self) -> list[Routine]:
+        """A share of what is left, so that batches get smaller, and the threads finish together."""
+        with self._lock:
+            share = self._left if self._threads == 1 else max(_LEAST_BATCH, self._left // (2 * self._threads))
+            batch = []
+            while self._waiting and (share > 0 or self._left < _LEAST_BATCH):
+                batch.append(routine := self._waiting.popleft())
+                share, self._left = share - len(routine.text), self._left - len(routine.text)
+        return batch
+
+    def _work(self) -> None:
         try:
-            while True:
-                with lock:
-                    if errors or not waiting:
-                        return
-                    batch = waiting.popleft()
-                done.append((batch, _object_code(batch, target, machine)))
+            while not self._errors and (batch := self._batch()):
+                with _generator(self._target) as machine:
+                    self._done.append((batch, _object_code(batch, self._target, machine)))
         except BaseException as error:
-            errors.append(error)
-
-    helpers = []
-    own, *others = (_generator(target, thread) for thread in range(min(threads, len(waiting))))
-    with suppress(RuntimeError):  # no more threads can start, as while the interpreter exits
-        for machine in others:
-            (helper := threading.Thread(target=work, args=[machine], name="shapetensor compiler")).start()
-            helpers.append(helper)
-    work(own)
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]
-    return done
+            self._errors.append(error)
