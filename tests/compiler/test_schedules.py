@@ -152,13 +152,13 @@ def test_bands_give_the_same_bits_on_any_number_of_threads(make, threads, tmp_pa
     threads(2)
     found, program = trained(make, st.f32, path, compiled=True)
     assert " slices" in program()
-    threads(3)
-    on_three = trained(make, st.f32, path, compiled=True)[0]
+    threads(64 if make is MODELS[0] else 3)
+    on_more = trained(make, st.f32, path, compiled=True)[0]
     monkeypatch.setattr("shapetensor.devices.cpu.backend.in_bands", lambda steps, *_: steps)
     threads(1)
     unbanded = trained(make, st.f32, path, compiled=True)[0]
     exact = trained(make, st.f64, path, compiled=False)[0]
-    for ours, *others, wanted in zip(found, on_three, unbanded, exact, strict=True):
+    for ours, *others, wanted in zip(found, on_more, unbanded, exact, strict=True):
         assert all(np.array_equal(ours, other) for other in others)
         np.testing.assert_allclose(ours, wanted, rtol=0, atol=1e-4 * np.abs(wanted).max() + 1e-8)
 

@@ -106,7 +106,7 @@ def drawn_machine(seed, *, small_tiles=False):
     rng = random.Random(f"machine {seed}")
     share = rng.choice([0, 0.5, 0.8, 0.8])
     return Machine(
-        rng.choice([1, 2, 2, 3, 8]),
+        rng.choice([1, 2, 2, 3, 64 if seed % 4 == 0 else 8]),
         rng.choice([None, None, None, None, "haswell", "haswell", "x86-64"]),
         tuple(
             name for name in _LOWERED if rng.random() < share and (small_tiles or name != "compiler.expand.winograd")
