@@ -29,7 +29,7 @@ SPLIT = {
 }
 KEPT = {
     "power": lambda z, w: abs(op.power(z + w, w)),
-    "fourier": lambda z, w: fourier(z * w, kind="fft", axes=(1,), length=4, norm="ortho") * 2,
+    "fourier": lambda z, w: fourier(z * w, kind="fft", axis=1, length=4, norm="ortho") * 2,
 }
 
 

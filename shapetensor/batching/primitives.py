@@ -37,12 +37,12 @@ def _elementwise(step: Step) -> Value:
     return step.again(*step.aligned(step.node.ndim))
 
 
-@batches(Kind.REDUCTION, fourier, mix)
+@batches(Kind.REDUCTION, mix)
 def _along_axes(step: Step) -> Value:
     return step.again(*step.operands, axes=shifted(step.node.params["axes"]))
 
 
-@batches(layout.windows, *RUNNING_FOLDS)
+@batches(layout.windows, fourier, *RUNNING_FOLDS)
 def along_axis(step: Step) -> Value:
     """For a primitive whose `axis` is one of its first operand, which alone is mapped."""
     return step.again(*step.operands, axis=step.node.params["axis"] + 1)

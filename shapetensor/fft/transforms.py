@@ -9,7 +9,7 @@ from ..dtypes import Float, Inexact
 from ..primitives.elementwise import cast, real_dtype, widen
 from ..primitives.fourier import fourier
 from ..primitives.layout import concatenate, embed, iota, narrow, reshape, whole
-from ..primitives.values import Sizes, Value
+from ..primitives.values import Value
 from ..shapes.axes import positions
 from ..shapes.dims import Axes, Axis
 from ..shapes.rules import fft as rules
@@ -32,11 +32,11 @@ def _multiplicity(spectrum: Value, axis: int, length: int) -> Value:
     return cast((index > 0) & (index * 2 < length), real_dtype(spectrum.dtype)) + 1
 
 
-def _adjoint(g: Value, out: Value, x: Value, kind: str, axes: Sizes, length: int, norm: str, threads: int = 1) -> Value:
+def _adjoint(g: Value, out: Value, x: Value, kind: str, axis: int, length: int, norm: str, threads: int = 1) -> Value:
     if kind == "rfft":
-        g = g * cast(1 / _multiplicity(g, axes[-1], length), g.dtype)
-    back = fourier(g, kind=_OPPOSITE_KIND[kind], axes=axes, length=length, norm=_OPPOSITE_NORM[norm], threads=threads)
-    return back * cast(_multiplicity(back, axes[-1], length), back.dtype) if kind == "irfft" else back
+        g = g * cast(1 / _multiplicity(g, axis, length), g.dtype)
+    back = fourier(g, kind=_OPPOSITE_KIND[kind], axis=axis, length=length, norm=_OPPOSITE_NORM[norm], threads=threads)
+    return back * cast(_multiplicity(back, axis, length), back.dtype) if kind == "irfft" else back
 
 
 derivative(fourier, _adjoint)
@@ -57,7 +57,9 @@ def _transform(kind: rules.Kind, name: str, x: AnyTensor, s: Lengths, axes: Axes
         for axis in lengths:
             value = narrow(value, axis, interval(0, min(sizes[axis], value.shape[axis])))
         value = embed(value, whole(value.shape), tuple(sizes))
-    value = fourier(value, kind=kind, axes=tuple(lengths), length=length, norm=norm, threads=thread_count())
+    for axis in lengths if kind == "irfft" else reversed(lengths):  # only the last is real
+        own = kind if axis == last else kind.replace("r", "")
+        value = fourier(value, kind=own, axis=axis, length=lengths[axis], norm=norm, threads=thread_count())
     return result(cast(value, real_dtype(x.dtype.numpy)) if kind == "irfft" else value, shape, x)
 
 

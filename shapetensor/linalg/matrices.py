@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from ..autodiff.tape import derivative
-from ..devices.evaluation import settle_all
+from ..devices.evaluation import settle, settle_all
 from ..dtypes import HALVES
 from ..primitives.elementwise import cast, conj, widen
 from ..primitives.layout import broadcast, iota, move_axis, reshape
@@ -43,8 +43,10 @@ def outputs(values: Sequence[Value], shapes: Sequence[Dims], like: AnyTensor) ->
 def run(primitive: Primitive, /, *values: Value, **params: Any) -> Any:
     """Call a primitive that may raise. Outside `jit` it runs now, so the backward pass finds its results."""
     results = primitive(*settle_all(values), **params)
-    kept(results[0] if type(results) is tuple else results)
-    return results
+    if type(results) is not tuple:
+        return kept(settle(results))
+    kept(results[0])
+    return tuple(settle_all(results))
 
 
 def transpose(a: Value) -> Value:

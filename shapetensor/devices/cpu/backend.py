@@ -16,6 +16,7 @@ from ...shapes.varying import Varying, larger
 from ..backend import Program
 from ..turns import RUNNING
 from .kept_plans import kept
+from .kernels.batches import batch_steps
 from .kernels.control import emit_loop, is_tiny
 from .kernels.frame import Emitted, Routine
 from .kernels.product_blocks import is_cached
@@ -114,7 +115,11 @@ class _Passes:
         for step in banded:
             if isinstance(step, Band):
                 self._resident.update(own for own, member in zip(step.kernels, step.members) if member in resident)
-            found += self._arranged_loop(step) if isinstance(step, Loop) else [scan_kernel(step) or step]
+            if native := batch_steps(step):
+                self.bodies |= {one: one.steps for one in native if isinstance(one, Loop)}
+                found += native
+            else:
+                found += self._arranged_loop(step) if isinstance(step, Loop) else [scan_kernel(step) or step]
         verify_steps(_members(found))
         self.bands += [step for step in found if isinstance(step, Band)]
         return found

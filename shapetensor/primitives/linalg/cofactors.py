@@ -6,6 +6,7 @@ import numpy as np
 
 from ..primitive import Inferred, Kind, primitive
 from ..values import Array, Value
+from .stacks import stacked_size
 from .systems import solve_lu
 
 
@@ -54,7 +55,7 @@ def _cofactors(factors: Array, swaps: Array, determinant: Array, a: Array) -> Ar
     return result
 
 
-@primitive("cofactors", Kind.EXTERNAL, _cofactors)
+@primitive("cofactors", Kind.EXTERNAL, _cofactors, stacked_size)
 def cofactors(factors: Value, swaps: Value, determinant: Value, a: Value, /) -> Inferred:
     """The derivative of `det(a)`."""
     return a.shape, a.dtype

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...shapes.varying import larger
 from ..primitive import Inferred, Kind, primitive
 from ..values import Array, NumpyDtype, Value
 
@@ -35,6 +36,11 @@ def many_small(stack: Array, largest: int) -> bool:
     """Whether a call for each matrix would cost more than the arithmetic."""
     size: int = max(stack.shape[-2:])
     return size <= largest and prod(stack.shape[:-2]) > 4 * size
+
+
+def stacked_size(*operands: Array, **_: object) -> int:
+    """The work of a primitive that the CPU compiles for a stack of matrices, and never for one."""
+    return larger(0, *(one.size for one in operands)) if operands[0].ndim > 2 else 0
 
 
 def each(function: Callable[..., Sequence[Any]], *stacks: Array) -> tuple[Array, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 from ..indexing import INDEX
 from ..primitive import Inferred, Kind, primitive
 from ..values import Array, Value
-from .stacks import blas, complain, each, lapack, many_small
+from .stacks import blas, complain, each, lapack, many_small, stacked_size
 
 _TINY = 12  # up to this size, eliminating across the batch beats a call for each matrix
 _WORTH_THREADS = 1024  # elements of the right-hand sides
@@ -207,13 +207,13 @@ def _cholesky(a: Array, nan: bool = False) -> Array:
     return factor
 
 
-@primitive("substitute", Kind.EXTERNAL, _substitute)
+@primitive("substitute", Kind.EXTERNAL, _substitute, stacked_size)
 def substitute(a: Value, b: Value, /, *, lower: bool, unit: bool = False, complaint: str | None = None) -> Inferred:
     """The x of `a @ x = b`, from one triangle of `a`. With a `complaint`, a zero on the diagonal raises it."""
     return b.shape, b.dtype
 
 
-@primitive("factor_lu", Kind.EXTERNAL, _factor)
+@primitive("factor_lu", Kind.EXTERNAL, _factor, stacked_size)
 def factor_lu(a: Value, /, *, complaint: str | None = None, nan: bool = False) -> list[Inferred]:
     """LAPACK's packed LU factors of the transpose, transposed back, and its row swaps.
 
@@ -228,13 +228,13 @@ def eliminate(a: Value, /) -> list[Inferred]:
     return [(a.shape, a.dtype), (a.shape[:-1], INDEX)]
 
 
-@primitive("solve_lu", Kind.EXTERNAL, _solve_factored)
+@primitive("solve_lu", Kind.EXTERNAL, _solve_factored, stacked_size)
 def solve_lu(factors: Value, swaps: Value, b: Value, /, *, transposed: bool) -> Inferred:
     """The x of `a @ x = b`, or of `a.mT @ x = b`, from the two results of `factor_lu`."""
     return b.shape, b.dtype
 
 
-@primitive("cholesky", Kind.EXTERNAL, _cholesky)
+@primitive("cholesky", Kind.EXTERNAL, _cholesky, stacked_size)
 def factor_cholesky(a: Value, /, *, nan: bool = False) -> Inferred:
     """The lower Cholesky factor of a Hermitian matrix. With `nan`, one that has none gives NaN and does not raise."""
     return a.shape, a.dtype

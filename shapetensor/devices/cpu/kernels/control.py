@@ -19,6 +19,7 @@ from ...llvm.code import BOOL, I64, POINTER, Integer, Register, Variable, dot
 from ...llvm.loop_shapes import power_of_two_from
 from ...table import ARENA, AXIS_SIZE, FAILED, WILD_INDEX
 from ..target import Target
+from .batches import is_batch
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted, Routine, buffers_of
 from .running_totals import is_scan
 from .streams import write_streaming
@@ -175,4 +176,4 @@ class _Frame(CpuFrame):
 
 
 def _is_inline(kernel: Kernel) -> bool:
-    return 0 < assumed(kernel.size, 0) <= _MOST_INLINE and not kernel.tiled and not is_scan(kernel)
+    return 0 < assumed(kernel.size, 0) <= _MOST_INLINE and not (kernel.tiled or is_scan(kernel) or is_batch(kernel))

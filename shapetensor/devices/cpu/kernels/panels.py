@@ -120,13 +120,13 @@ def _turner(target: Target, factor: Factor) -> Routine:
     starts = [factor.advance(frame.parameter("source"), offset) for offset in offsets]
     for term, lanes in vectors(frame.code, 0, terms, terms, width * factor.terms):
         place = memory.advance(frame.parameter("panel"), dtype, pitch * (term // factor.terms))
-        for vector in _transposed([factor.along(factor.advance(one, term), width, lanes.used) for one in starts]):
+        for vector in transposed([factor.along(factor.advance(one, term), width, lanes.used) for one in starts]):
             memory.store(place, dtype, vector, Lanes(width))
             place = memory.advance(place, dtype, pitch)
     return frame.finish("ptr %source, i64 %across, i64 %columns, ptr %panel, i64 %pitch, i64 %terms")
 
 
-def _transposed(rows: list[Register]) -> list[Register]:
+def transposed(rows: list[Register]) -> list[Register]:
     """A square block turned about its diagonal, by interleaving its halves log2(n) times."""
     count = len(rows)
     half = count // 2

@@ -5,6 +5,7 @@ from typing import Any
 from ....compiler.ir import Access, Kernel
 from ....compiler.stencils import stencil_operands
 from ..target import Target
+from .batches import emit_batch, is_batch
 from .columns import emit_columns, folds_rows
 from .frame import CpuFrame, Emitted, anchors
 from .lookahead import is_distant
@@ -36,6 +37,8 @@ class Emitter:
 
     def _write(self, kernel: Kernel, threads: int, is_resident: bool) -> Emitted:
         frame = CpuFrame(self._target, self._specialize, anchors(kernel))
+        if is_batch(kernel):
+            return emit_batch(kernel, frame, threads)
         if kernel.tiled:
             return emit_product(kernel, frame, threads, is_resident)
         if stencil := stencil_operands(kernel):
