@@ -90,19 +90,24 @@ class Call:
         cotangents = [node if one.flags & LIVE else None for node, one in zip(graph.outputs, self.outcomes)]
         (backward, _, _), reached = vjp(graph, cotangents, live)
         graph, backward = sharing_work(graph, backward)
-        computed = {id(node) for node in graph.nodes() if node.trace is not None}
+        nodes = {id(node): node for node in graph.nodes() if node.trace is not None}
         # A result that only the derivative picks is computed all the same.
-        computed.update(
-            [id(one) for one in backward.nodes() if one.primitive is pick and id(one.operands[0]) in computed]
-        )
-        later = in_order(backward.roots, [*computed, *map(id, graph.inputs)])
+        picks = [one for one in backward.nodes() if one.primitive is pick and id(one.operands[0]) in nodes]
+        computed = set(map(id, filter(self._is_saved, [*nodes.values(), *picks])))
+        later = in_order(backward.roots, [*computed, *map(id, [*graph.inputs, *graph.outputs])])
         read = [*backward.roots, *(operand for node in later for operand in node.operands)]
         computed.difference_update(map(id, graph.outputs))
         self._saved = [*graph.outputs, *graph.inputs, *{id(one): one for one in read if id(one) in computed}.values()]
         self._forward, self._first = replace(graph, outputs=self._saved), len(graph.outputs)
-        runner = Runner(self._from_saved(backward, cotangents))
+        runner = self._backward(self._from_saved(backward, cotangents))
         self._derivatives[(*[one is None for one in cotangents], *sorted(live))] = runner, reached
-        self.usual = runner.script, reached
+        self.usual = runner.script if isinstance(runner, Runner) else None, reached
+
+    def _is_saved(self, node: Node) -> bool:
+        return True
+
+    def _backward(self, graph: Graph) -> Callable[[Sequence[Value]], Sequence[Value]]:
+        return Runner(graph)
 
     def _from_saved(self, backward: Graph, cotangents: Sequence[Value | None]) -> Graph:
         """A derivative that takes an entry's values in place of the graph's arguments."""
@@ -187,7 +192,7 @@ class Call:
         graph = self._from_saved(closure.graph, cotangents)
         if self._tape.is_opaque or closure.captured or closure.cells:
             return partial(call_once, closure._replace(graph=graph)), reached
-        return self._derivatives.setdefault(key, (Call(graph) if record else Runner(graph), reached))
+        return self._derivatives.setdefault(key, (Call(graph) if record else self._backward(graph), reached))
 
 
 class Recomputed(Call):

@@ -14,7 +14,8 @@ from ..primitives.indexing import gather, scatter, scatter_extreme
 from ..primitives.observers import following
 from ..primitives.primitive import Kind
 from ..primitives.quiet import QUIET
-from ..primitives.values import LARGE, Node, NumpyDtype, Operation, Sizes, leaf
+from ..primitives.values import LARGE, Node, NumpyDtype, Operation, Sizes, as_node, leaf
+from ..shapes.varying import varies
 from .storage import viewed
 
 _LONG_ROW = 32
@@ -23,6 +24,16 @@ _LONG_ROW = 32
 def is_number(node: Node) -> bool:
     """Whether a simplified node is a constant scalar."""
     return node.array is not None and not node.shape and node.backend is None
+
+
+def counted(index: Node) -> Node:
+    """A constant index that only counts along one axis, as that count, so that a loop sees where it goes."""
+    array = index.array
+    if array is None or index.dtype.kind != "i" or index.backend is not None or not 1 < index.size < LARGE:
+        return index
+    if index.size not in index.shape or not np.array_equal(array.ravel(), np.arange(index.size)):
+        return index
+    return as_node(layout.reshape(layout.counting.node((), {"size": index.size, "dtype": index.dtype}), index.shape))
 
 
 def simplify(roots: Sequence[Node], variables: Collection[int], shared: Collection[int] = ()) -> list[Node]:
@@ -103,6 +114,8 @@ class _Builder:
     ) -> Node:
         if primitive.kind is Kind.ELEMENTWISE:
             return self.stretch(self.elementwise(primitive, [*map(_unstretched, operands)], params, dtype), shape)
+        if primitive is layout.size_of and not varies(params["size"]):
+            return self.filled(params["size"], dtype)
         if primitive is layout.stretched:
             return self.stretch(operands[0], shape)
         if primitive.kind is Kind.VIEW and is_number(_unstretched(operands[0])):
@@ -126,11 +139,7 @@ class _Builder:
         return self.make(primitive, operands, params, shape, dtype)
 
     def position(self, index: Node) -> Node:
-        """A constant index that only counts along one axis, as that count, so that a loop sees where it goes."""
-        array = index.array
-        if array is None or id(index) in self.variables or index.backend is not None or not 1 < index.size < LARGE:
-            return index
-        if index.size not in index.shape or not np.array_equal(array.ravel(), np.arange(index.size)):
+        if id(index) in self.variables or counted(index) is index:
             return index
         return self.apply(
             layout.reshaped, self.apply(layout.counting, size=index.size, dtype=index.dtype), shape=index.shape

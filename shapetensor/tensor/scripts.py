@@ -1,4 +1,4 @@
-"""Operations of many steps on small tensors, as one script forward and one backward.
+"""Operations of many steps, each as one call: on small tensors, a script forward and one backward.
 
 The first call with each signature traces the operation's body, as `jit` would. That call and all later ones then
 run its graph: no shape rule, no dispatch, and a single entry of the tape.
@@ -10,10 +10,12 @@ from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias
 
 from ..autodiff.calls import Call
-from ..devices.numpy.scripts import Script, is_small
+from ..autodiff.large_calls import LargeCall
+from ..devices.numpy.scripts import is_small
 from ..graph.tracer import CONTEXT, JitError, Tracer, signature, slot
+from ..primitives.observers import OBSERVERS
 from ..primitives.quiet import Function, Guard, quiet
-from ..primitives.values import LIVE, NO_MARKS, Pullback, Tracked, Value, flags_of, marks_of
+from ..primitives.values import LIVE, NO_MARKS, Node, Pullback, Tracked, Value, detached, flags_of, marks_of
 from ..shapes.sizes import Dims
 from .operands import canonical, values_of
 from .signatures import describe, with_values
@@ -24,9 +26,11 @@ _MOST_RESULTS = 8
 _VALUE = attrgetter("_value")
 
 
-# The call, its script, the results' shapes, and what holds several. For one result, what `Call.recorded` would look
+# The call, what runs it, the results' shapes, and what holds several. For one result, what `Call.recorded` would look
 # up follows: its flags, the operands whose marks it has, and its pullback. A named tuple would unpack slowly.
-_Plan: TypeAlias = tuple[Call, Script, list[Dims], Callable[..., Any] | None, int, tuple[int, ...], Pullback]
+_Plan: TypeAlias = tuple[
+    Call, Callable[..., Any], list[Dims], Callable[..., Any] | None, int, tuple[int, ...], Pullback
+]
 
 
 def scripted(body: Function, guard: Guard | None = None) -> Function:
@@ -49,6 +53,8 @@ def scripted(body: Function, guard: Guard | None = None) -> Function:
                 kept.append(_planned(body, arguments, options, values))
             except Exception as error:
                 kept = [error]
+        if OBSERVERS and type(kept[0]) is tuple and type(kept[0][0]) is LargeCall:  # which would hide its program
+            return body(*arguments, **options)
         if type(kept[0]) is not tuple:
             returned = body(*arguments, **options)  # given bad input, this raises the error that the user should see
             if kept[0] is not None:
@@ -73,7 +79,7 @@ def scripted(body: Function, guard: Guard | None = None) -> Function:
 def _planned(
     body: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any], values: list[Value]
 ) -> _Plan | None:
-    """None if the body needs values or state, if any of its work is large, or unless it gives a few new tensors."""
+    """None if the body needs values or state, or unless it gives a few new tensors."""
     if {bool(flags_of(value) & LIVE) for value in values if flags_of(value) & LIVE or marks_of(value)} == {True, False}:
         return None  # where on its path a gradient meets a mark decides what is refused
     tracer = Tracer()
@@ -90,12 +96,19 @@ def _planned(
     outputs = [tensor._value for tensor in tensors]
     graph, captured, cells = tracer.finish(outputs, specialize=False)
     is_new = len({*map(id, [*outputs, *stand_ins])}) == len(outputs) + len(stand_ins)
-    if captured or cells or tracer.new or tracer.frozen or not is_new or not is_small(graph):
+    if captured or cells or tracer.new or tracer.frozen or not is_new:
         return None
-    call = Call(graph, save=True)
-    if call.runner.script is None or (call.is_live and call.usual[0] is None):
+    forward: Callable[..., Any] | None
+    if is_small(graph) and Node not in map(type, map(detached, values)):
+        call = Call(graph, save=True)
+        if (forward := call.runner.script) is None or (call.is_live and call.usual[0] is None):
+            return None
+    elif LargeCall.suits(graph, any(flags_of(value) & LIVE for value in outputs)):
+        call = LargeCall(graph, save=True)
+        forward = call.forward(list(map(detached, values)))
+    else:
         return None
     kind, (flags, marks, marking) = type(returned), call.outcomes[0]
     container = getattr(kind, "_make", kind) if kind is not Tensor else itemgetter(0) if marks else None
     shapes = [canonical(*tensor.shape) for tensor in tensors]
-    return call, call.runner.script, shapes, container, flags, marking, call.pullback_of_one
+    return call, forward, shapes, container, flags, marking, call.pullback_of_one

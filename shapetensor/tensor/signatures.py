@@ -17,9 +17,9 @@ _TENSOR, _END = object(), object()
 
 
 def describe(items: Iterable[Any], signature: list[Any], tensors: list[AnyTensor]) -> bool:
-    """Add arguments to a signature whose items' types count, and list their tensors, of which it has only shapes.
+    """Add arguments to a signature whose items' types count, and list their tensors, of which it has only layouts.
 
-    False unless they hold nothing but plain settings and small tensors on the host.
+    False unless they hold nothing but plain settings and computed tensors on the host.
     """
     for item in items:
         kind = type(item)
@@ -27,8 +27,10 @@ def describe(items: Iterable[Any], signature: list[Any], tensors: list[AnyTensor
             signature.append(item)
         elif kind is Tensor or kind is Param or kind is Buffer:
             value = item._value if kind is Tensor else item._stored
-            if type(value.value if type(value) is Tracked else value) is Node:
-                return False
+            if type(node := value.value if type(value) is Tracked else value) is Node:
+                if node.array is None or node.backend is not None or CONTEXT.deferring:
+                    return False
+                signature.append(node.array.strides)
             tensors.append(item)
             signature += item.shape
             signature += len(item.shape), _TENSOR

@@ -12,6 +12,7 @@ import shapetensor as st
 from shapetensor import linalg, nn
 from shapetensor.graph import tracer
 from shapetensor.tensor import scripts
+from tests.fuzzing.machines import Machine
 from tests.table import all_cases, checks
 
 dev = st.Cpu()
@@ -146,3 +147,14 @@ def test_a_fault_in_planning_is_raised(monkeypatch, part):
 def test_a_small_operation_of_many_steps_is_one_entry_of_the_tape():
     x = dev.ones((2, 3)).trace()
     assert [operand is x._value for operand in x.var()._value.operands] == [True]
+
+
+@pytest.mark.parametrize("name", list(CASES)[::29])
+def test_a_large_call_treats_every_mix_of_tapes_as_its_body_does(name, monkeypatch):
+    with Machine(large=4).in_use():
+        called = [observed(CASES[name], mix) for mix in MIXES[:2]]
+    monkeypatch.setattr(scripts, "describe", lambda *_: False)
+    for mix, (facts, arrays) in zip(MIXES, called):
+        wanted_facts, wanted = observed(CASES[name], mix)
+        assert facts == wanted_facts
+        checks.assert_close(arrays, wanted, 1e-10 * CASES[name].tolerance)
