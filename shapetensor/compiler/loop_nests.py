@@ -8,6 +8,8 @@ from ..primitives.contraction import contract
 from ..primitives.elementwise import real_dtype
 from ..primitives.indexing import INDEX, scatter, scatter_extreme
 from ..primitives.primitive import Kind, pick
+from ..primitives.scans import RUNNING_FOLDS, recurrence
+from ..primitives.sorts import in_sorted_order
 from ..primitives.tile_transforms import mix
 from ..primitives.values import Node, NumpyDtype, Sizes
 from ..shapes.varying import interval, length, varies
@@ -58,8 +60,11 @@ class Lowering:
             assert primitive.infer is not None
             several = node.dtype == object
             types = primitive.infer(*node.operands, **node.params) if several else [(node.shape, node.dtype)]
-            results = self.results[id(node)] = [self.allocate(shape, dtype) for shape, dtype in types]
-            self.steps.append(Call(primitive, node.params, [*map(self.view_of, node.operands)], results))
+            operands = [*map(self.row_major if primitive is in_sorted_order else self.view_of, node.operands)]
+            follows = (primitive in RUNNING_FOLDS or primitive is recurrence) and id(node) not in self.pinned
+            order = by_stride(range(node.ndim), operands[0].strides) if follows else None
+            results = self.results[id(node)] = [self.allocate(shape, dtype, order) for shape, dtype in types]
+            self.steps.append(Call(primitive, node.params, operands, results))
             view = results[0]
         elif primitive.kind is Kind.REDUCTION:
             view = self._reduce(node)

@@ -70,7 +70,7 @@ def _eigh_rule(wanted: list[bool], g: Cotangents, out: Sequence[Value], a: Value
 
 
 @joint_derivative(factor_eig)
-def _eig_rule(wanted: list[bool], g: Cotangents, out: Sequence[Value], a: Value) -> Shares:
+def _eig_rule(wanted: list[bool], g: Cotangents, out: Sequence[Value], a: Value, vectors: bool) -> Shares:
     (to_values, to_basis), (values, basis) = g, out
     core = constant(basis.shape, 0, basis.dtype)
     if to_basis is not None:
@@ -81,6 +81,8 @@ def _eig_rule(wanted: list[bool], g: Cotangents, out: Sequence[Value], a: Value)
         complaint = "eig has no gradient through the eigenvectors of a repeated eigenvalue"
         core = _over_gaps(turn, op.conjugate(values), turn != 0, complaint)
     dual = inverted("eig has no gradient where the eigenvectors are dependent", basis)
+    if to_basis is None:
+        return [product(adjoint(dual) * as_row(to_values), adjoint(basis))]
     return [product(adjoint(dual), _on_diagonal(to_values, core), adjoint(basis))]
 
 
@@ -189,7 +191,7 @@ def eig(a: AnyTensor) -> tuple[AnyTensor, AnyTensor]:
     """
     (matrix,) = inputs("eig", a)
     shapes = rules.eigh("eig", a.shape)
-    values, basis = run(factor_eig, matrix)
+    values, basis = run(factor_eig, matrix, vectors=True)
     return result(values, shapes[0], a), result(basis * op.conjugate(_phases(basis)), shapes[1], a)
 
 
@@ -202,7 +204,7 @@ def eigvals(a: AnyTensor) -> AnyTensor:
     """
     (matrix,) = inputs("eigvals", a)
     shape = rules.eigenvalues("eigvals", a.shape)
-    return result(run(factor_eig, matrix)[0], shape, a)
+    return result(run(factor_eig, matrix, vectors=bool(flags_of(matrix) & LIVE))[0], shape, a)
 
 
 @operation(rules.svd, accepts=Inexact, exposure="function")

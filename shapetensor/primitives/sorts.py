@@ -23,7 +23,20 @@ def _keys(x: Array, descending: bool) -> Any:
     return ~x if descending else x
 
 
+def _with_ties_in_order(order: Any, keys: Array) -> Any:
+    """NumPy's vectorised sort is not stable. Where keys repeat, their ranks and positions are sorted again."""
+    rising, length = np.take_along_axis(keys, order, -1), keys.shape[-1]
+    rises = rising[..., 1:] != rising[..., :-1]
+    if rises.all():
+        return order
+    order[..., 1:] += np.cumsum(rises, -1) * length
+    order.sort()
+    return order % length
+
+
 def _stable_order(keys: Array) -> Any:
+    if keys.size >= _FEW and keys.itemsize == 8 and keys.shape[-1] <= 2**31:
+        return _with_ties_in_order(np.argsort(keys), keys)
     if keys.size < _FEW or keys.dtype != np.int32 or keys.shape[-1] > 2**32:
         return np.argsort(keys, kind="stable").astype(INDEX, copy=False)
     packed = keys.astype(INDEX, order="C")  # with the position in the low half, no two are equal

@@ -30,11 +30,27 @@ def _eigh(a: Array, vectors: bool) -> tuple[Array, ...]:
     return (values, basis.conj()) if vectors else (values,)
 
 
-def _eig(a: Array) -> tuple[Array, ...]:
+def _eig(a: Array, vectors: bool) -> tuple[Array, ...]:
     require_finite(a, "eig")
-    values, basis = (part.astype(np.result_type(a, np.complex64)) for part in np.linalg.eig(a))
+
+    def one(matrix: Array) -> tuple[Array, Array, int]:
+        *parts, _, basis, status = lapack("geev", a.dtype)(matrix, False, vectors, 4 * _BLOCK * len(matrix))
+        if len(parts) == 1:
+            return parts[0], basis, status
+        if vectors:  # of a conjugate pair, the first has the real parts and the second the imaginary ones
+            first, basis = np.flatnonzero(parts[1] > 0), basis + 0j
+            basis[:, first] += basis[:, first + 1] * 1j
+            basis[:, first + 1] = basis[:, first].conj()
+        return parts[0] + parts[1] * 1j, basis, status
+
+    if max(a.shape[-2:]) <= _SMALL or not a.size:
+        found = np.linalg.eig(a) if vectors else [np.linalg.eigvals(a)]
+    else:
+        *found, status = each(one, a)
+        complain(np.asarray(status), "eig did not converge")
+    values, *basis = (part.astype(np.result_type(a, np.complex64), copy=False) for part in found[: 1 + vectors])
     order = np.argsort(values, -1, stable=True)
-    return np.take_along_axis(values, order, -1), np.take_along_axis(basis, order[..., None, :], -1)
+    return np.take_along_axis(values, order, -1), *(np.take_along_axis(one, order[..., None, :], -1) for one in basis)
 
 
 @cache
@@ -94,9 +110,9 @@ def factor_eigh(a: Value, /, *, vectors: bool) -> list[Inferred]:
 
 
 @primitive("eig", Kind.EXTERNAL, _eig)
-def factor_eig(a: Value, /) -> list[Inferred]:
-    """The complex eigenvalues by rising real, then imaginary, part, and the eigenvectors as columns of length 1."""
-    return [(shape, np.result_type(a.dtype, np.complex64)) for shape in (a.shape[:-1], a.shape)]
+def factor_eig(a: Value, /, *, vectors: bool) -> list[Inferred]:
+    """The complex eigenvalues by rising real, then imaginary, part, and with `vectors` those, as unit columns."""
+    return [(shape, np.result_type(a.dtype, np.complex64)) for shape in (a.shape[:-1], a.shape)][: 1 + vectors]
 
 
 @primitive("svd", Kind.EXTERNAL, _svd)

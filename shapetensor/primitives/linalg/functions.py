@@ -1,22 +1,28 @@
 """Kernels of the matrix exponential and of Lyapunov's equation."""
 
 from math import factorial
+from typing import Any
 
 import numpy as np
 
 from ..primitive import Inferred, Kind, primitive
 from ..values import Array, Value
-from .stacks import complain, each, lapack, require_finite
+from .stacks import blas, complain, each, lapack, require_finite
 
 _POWERS = 4  # the series is a polynomial in the fourth power, with cubics for coefficients
 _MOST_SINGLE_SQUARINGS = 8  # each doubles the rounding error, so with more the work is in double precision
 
 
+def _product(first: Array, second: Array) -> Any:
+    """By SciPy's BLAS, as all else here: NumPy has another, and each one's threads would wait for the other's cores."""
+    return first @ second if first.ndim > 2 else blas("gemm", first.dtype)(1, second.T, first.T).T
+
+
 def _times(first: Array, second: Array) -> Array:
     """The product of jets: along the first axis, a matrix and perhaps its derivative."""
-    product: Array = first[0] @ second
+    product = np.array([_product(first[0], one) for one in second])
     if len(first) > 1:
-        product[1] += first[1] @ second[0]
+        product[1] += _product(first[1], second[0])
     return product
 
 
@@ -51,7 +57,7 @@ def _exponential(a: Array, *direction: Array) -> Array:
     total = None
     for start in reversed(range(0, 12 if single else 20, _POWERS)):
         weights = np.array([1 / factorial(start + index) for index in range(1, _POWERS)], a.dtype)
-        cubic = np.tensordot(weights, powers[:-1], 1)
+        cubic = np.einsum("i,i...->...", weights, powers[:-1])
         np.einsum("...ii->...i", cubic[0])[...] += 1 / factorial(start)
         total = cubic if total is None else cubic + _times(total, powers[-1])
     assert total is not None
