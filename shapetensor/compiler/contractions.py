@@ -6,13 +6,16 @@ from math import ceil, inf, prod
 from ..primitives.contraction import label_sizes, split_spec
 from ..primitives.elementwise import real_dtype
 from ..primitives.values import Node, NumpyDtype
-from ..shapes.varying import larger, smaller
+from ..shapes.varying import assumed, larger, smaller
 from .formulas import Body, Memory, write_body
 from .ir import Access, Instruction, Kernel, Role, Store, View, spaced_view
 from .loops import arranged, by_stride, footprint, overlaps
+from .positions import weighted_sum
 from .simplification import is_number
 from .stencils import FEWEST_LANES, WIDEST_GROUP, as_stencil
 from .storage import viewed
+
+_TALL = 32  # rows, of a triangle that spares whole tiles
 
 
 def lower_contraction(memory: Memory, node: Node, lanes: int) -> tuple[View, Kernel]:
@@ -46,6 +49,11 @@ def lower_contraction(memory: Memory, node: Node, lanes: int) -> tuple[View, Ker
     last = max(axis for axis in own[0] + own[1] if domain[axis] > 1)
     expected = channels.index(True) if channels.count(True) == 1 else int(last in own[1])
 
+    needed = None
+    if (lower := node.params["lower"]) and assumed(sizes[lower[0]], _TALL) >= _TALL:
+        row, column = (body.index[labels.index(label)] for label in lower)
+        needed = body.access(None, weighted_sum([(row, 1), (column, -1)], sizes[lower[1]] - sizes[lower[0]]))
+
     candidates = []
     for side in (side for side in (0, 1) if any(domain[axis] > 1 for axis in own[side])):
         scalars, vectors = accesses[1 - side], accesses[side]
@@ -57,7 +65,7 @@ def lower_contraction(memory: Memory, node: Node, lanes: int) -> tuple[View, Ker
         order = [*outside, *(axis for axis in (*batch, *rows, *columns) if axis not in outside)]
         interleaved = bool(batch) and any(axis < batch[0] for axis in rows)  # then it is read across the batch
         view = spaced_view(node.shape, node.dtype, order, batch[-1:] if interleaved else ())
-        kernel = _tiled(body, view, scalars, vectors)
+        kernel = _tiled(body, view, scalars, vectors, needed)
         cycles = _cycles(kernel, lanes * 4 // node.dtype.itemsize)
         candidates.append((cycles if side == expected else cycles * 1.1 + node.size, side, view, kernel))
     return min(candidates, key=lambda candidate: candidate[:2])[2:]
@@ -122,12 +130,12 @@ def _in_lanes(body: Body, node: Node, along: int) -> tuple[View, Kernel]:
     return view, as_stencil(body.streaming([store], range(node.ndim, len(body.domain))))
 
 
-def _tiled(body: Body, view: View, scalars: Access, vectors: Access) -> Kernel:
+def _tiled(body: Body, view: View, scalars: Access, vectors: Access, needed: Access | None) -> Kernel:
     dtype, rank = view.buffer.dtype, len(view.shape)
     code = sum_of_products(dtype, scalars, vectors)
     store = body.element(view, body.index[:rank])
     reduced = tuple(loop.axis >= rank for loop in body.loops)
-    kernel = Kernel(body.extents, reduced, code, [Store(store, len(code) - 1)], tiled=True, after=body.after)
+    kernel = Kernel(body.extents, reduced, code, [Store(store, len(code) - 1)], True, body.after, needed=needed)
     kept = by_stride(kernel.kept_loops, store.strides)
     assert not scalars.strides[kept[-1]], "the last kept loop is the vector operand's own"
     # Vectors that must be transposed are best read in their own order; otherwise the scalars decide.

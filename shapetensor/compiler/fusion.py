@@ -133,7 +133,7 @@ class Group:
         nodes = tuple([node for member in self.members for node in member.nodes])
         idle = prod(member.idle for member in self.members)
         kernel = without_dead_code(
-            Kernel(self.extents, self.reduced, code, stores, self.tiled, after, idle=idle, nodes=nodes)
+            replace(self.members[0], code=code, stores=stores, after=after, idle=idle, nodes=nodes)
         )
         is_sum = len(self.members) > 1 and any(self.reduced) and not self.tiled
         return tidied(kernel) if is_sum else kernel

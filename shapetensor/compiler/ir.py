@@ -99,7 +99,8 @@ class Kernel:
     unless a store is indirect: then iterations that may write one place must keep their order.
 
     A store that has no stride on the reduced loops happens once, outside them. In a `tiled` kernel the only
-    reduction is a sum over the product of two loads, of which the second runs along the last kept loop.
+    reduction is a sum over the product of two loads, of which the second runs along the last kept loop. It may
+    leave out the terms at which the position `needed` is negative.
     """
 
     extents: Sizes
@@ -112,6 +113,7 @@ class Kernel:
     unrolled: bool = False  # a device is to write it as straight-line code on scalars
     idle: int = 0  # 1 at those run-time sizes at which nothing reads what it writes
     nodes: Costs = field(default=(), repr=False)
+    needed: Access | None = None
 
     @property
     def size(self) -> int:
@@ -162,6 +164,8 @@ class Kernel:
     def accesses(self) -> Iterator[Access]:
         yield from (store.access for store in self.stores)
         yield from (instruction.detail for instruction in self.code if type(instruction.detail) is Access)
+        if self.needed:
+            yield self.needed
 
     def reads(self) -> list[Buffer]:
         return [access.buffer for access in self.loads() if access.buffer]
@@ -178,7 +182,7 @@ class Kernel:
             for one in self.code
         ]
         stores = [Store(change(store.access), store.value, store.accumulate) for store in self.stores]
-        return replace(self, code=code, stores=stores, **fields)
+        return replace(self, code=code, stores=stores, needed=self.needed and change(self.needed), **fields)
 
     def with_loops(self, loops: Sequence[tuple[int, int | None, int]], reduced: Sequence[bool]) -> Kernel:
         """A copy over new loops, each an (extent, old loop or None, steps of that loop for each of its own)."""

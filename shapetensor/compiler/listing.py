@@ -99,7 +99,7 @@ class _Printer:
 
 def _loops(kernel: Kernel) -> str:
     loops = ", ".join(f"{counter} < {extent}" for counter, extent in zip(_counters(kernel), kernel.extents))
-    return "tiled " * kernel.tiled + (f"for {loops}" if loops else "once")
+    return "tiled " * kernel.tiled + (f"for {loops}" if loops else "once") + ", in a triangle" * bool(kernel.needed)
 
 
 def _counters(kernel: Kernel) -> list[str]:

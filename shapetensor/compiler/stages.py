@@ -143,7 +143,7 @@ def _two_stages(kernel: Kernel, loop: int, parts: int, *, inner: bool) -> list[K
         stage.stores = [Store(Access(partials, first_part * between_parts, steps), store.value)]
         stage = arranged(stage, range(len(loops)))
         if not stage.reduced_loops:  # a single term: there is nothing to fold
-            stage.code[-1], stage.tiled = Instruction("convert", dtype, total.arguments), False
+            stage.code[-1], stage.tiled, stage.needed = Instruction("convert", dtype, total.arguments), False, None
         return in_stages(stage) if inner else [stage]
 
     stages = first_stage(parts, each, 0, 0)

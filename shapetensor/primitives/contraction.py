@@ -105,10 +105,12 @@ def _work(first: Array, second: Array, spec: str) -> int:
 
 
 @primitive("contract", Kind.STRUCTURED, _contract, _work, grows=True)
-def contract(first: Value, second: Value, /, spec: str, dtype: NumpyDtype | None = None) -> Inferred:
+def contract(first: Value, second: Value, /, spec: str, dtype: NumpyDtype | None = None, lower: str = "") -> Inferred:
     """An einsum like `"ij,jk->ik"`: each label stands in two or three of the terms, once in each, with one size.
 
     Only the compiler gives a `dtype`, which is that of the sums, where it reads narrower operands as they are.
+    Only it names the rows and columns of a matrix that is `lower`: above the diagonal that ends in its last element,
+    an operand is zero, or the result is never used.
     """
     return _measure(spec, first.shape, second.shape)[0], first.dtype if dtype is None else dtype
 

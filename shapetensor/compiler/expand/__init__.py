@@ -22,7 +22,7 @@ def _either(*forms: Callable[..., Formula | None]) -> Callable[..., Formula | No
     return lambda *operands, **params: next(filter(None, (form(*operands, **params) for form in forms)), None)
 
 
-FOR_LOOP_NESTS: Forms = {
+_DIFFERENTIABLE: Forms = {
     convolve: _either(winograd.convolution_form, in_lanes(convolve.kernel, 0, 1)),
     convolve_transposed: _either(winograd.transposed_form, in_lanes(convolve_transposed.kernel, 0, 1)),
     correlate: _either(winograd.correlation_form, in_lanes(correlate.kernel, 1, 0)),
@@ -30,10 +30,14 @@ FOR_LOOP_NESTS: Forms = {
     attend: attention.forward_form,
     attend_backward: attention.backward_form,
 }
+FOR_LOOP_NESTS: Forms = {
+    **_DIFFERENTIABLE,
+    **{one: attention.in_triangles(one, _DIFFERENTIABLE[one]) for one in (attend, attend_backward)},
+}
 
 
 def better_form(
-    compound: Primitive, operands: Sequence[Value], params: Mapping[str, Any], forms: Forms = FOR_LOOP_NESTS
+    compound: Primitive, operands: Sequence[Value], params: Mapping[str, Any], forms: Forms = _DIFFERENTIABLE
 ) -> Formula | None:
     """What a target computes in place of a compound's own formula, if anything."""
     return forms[compound](*operands, **params) if compound in forms else None

@@ -1,13 +1,14 @@
-"""Attention on long sequences, by blocks of queries, so that the score matrix is never whole."""
+"""Attention's forms. Long sequences go by blocks of queries, so that the score matrix is never whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 from ...compounds.attention import attend, attend_backward, batched
-from ...compounds.compound import Formula
+from ...compounds.compound import Compound, Formula
+from ...primitives.contraction import contract
 from ...primitives.layout import Region, concatenate, embed, fresh, full, narrow, sliced, whole
-from ...primitives.values import Sizes, Value, detached
+from ...primitives.values import Node, Sizes, Value, detached
 
 # More scores than this are computed for `BLOCK` queries at a time.
 MOST_SCORES = 1 << 24
@@ -82,3 +83,20 @@ def forward_form(query: Value, seeds: Value, key: Value, *_: Value, **__: Any) -
 def backward_form(g: Value, weights: Value, *_: Value, **__: Any) -> Formula | None:
     """`attend_backward` by the same blocks, each of which computes its weights again."""
     return _backward if _is_long(weights.shape) else None
+
+
+def in_triangles(compound: Compound, form: Callable[..., Formula | None]) -> Callable[..., Formula | None]:
+    """A form whose products, if it is causal, are told that no query needs a later key. It has no derivative."""
+
+    def formula(*operands: Value, **settings: Any) -> Any:
+        results = (form(*operands, **settings) or compound.kernel)(*operands, **settings)
+        unvisited, seen = list(results), set(map(id, operands))
+        while unvisited:
+            if type(node := unvisited.pop()) is Node and id(node) not in seen:
+                seen.add(id(node))
+                unvisited += node.operands
+                if node.primitive is contract:
+                    node.params = {**node.params, "lower": "qk"}
+        return results
+
+    return lambda *operands, **settings: formula if settings["causal"] else form(*operands, **settings)

@@ -23,7 +23,7 @@ NEAR_ROWS_BYTES = 512  # a vector operand whose rows are this close is read wher
 
 def _joined_loops(kernel: Kernel) -> list[list[int]]:
     """Runs of loops that are one loop to both operands: only the work behind the product tells them apart."""
-    operands, runs = operands_of(kernel)[:2], [[0]]
+    operands, runs = [*operands_of(kernel)[:2], *filter(None, [kernel.needed])], [[0]]
     for loop in range(1, len(kernel.extents)):
         even = all(one.strides[loop - 1] == one.strides[loop] * kernel.extents[loop] for one in operands)
         if even and not kernel.reduced[loop]:

@@ -207,9 +207,12 @@ class _Writer:
             )
             with code.loop(0, block.columns, tile.columns) as column:
                 panel, place = self._panel(block.source, column), memory.advance(sums, self.dtype, column)
-                sizes = self.pitch, block.steps, block.step, block.columns - column
+                first, steps = self._needed_steps(corner, block, column)
+                skipped = [dot([first], [frame.size(own[0])]) if cut.core.needed else 0 for own in (strides, right)]
+                operands = map(Factor.advance, factors, (scalars, panel), skipped)
+                sizes = self.pitch, steps, block.step, block.columns - column
                 wishes = [edge for one in lists.values() for edge in one.of_call(column // tile.columns)]
-                frame.call(routine, scalars, panel, place, *sizes, *wishes)
+                frame.call(routine, *operands, place, *sizes, *wishes)
 
         if varies(cut.rows):  # they may be fewer than a tile's
             with code.when(code.integer(bottom) >= tile.rows):
@@ -225,6 +228,22 @@ class _Writer:
         ):
             line = memory.advance(sums, self.dtype, (row - top) * self.pitch - block.first_column)
             self._finish(self._inside(scope, cut.down, row), line, block)
+
+    def _needed_steps(self, corner: dict[int, Integer], block: _Block, column: Integer) -> tuple[Integer, Integer]:
+        """The first of a block's steps that a tile needs, and their number. That is never 0, so that it has sums."""
+        cut, code, size = self.cut, self.code, self.frame.size
+        if (needed := cut.core.needed) is None:
+            return 0, block.steps
+        corner, slope = {**corner, cut.along: block.first_column + column}, needed.strides[cut.first_sum]
+        spans = {cut.down: cut.tile.rows, cut.along: cut.tile.columns, **dict(enumerate(cut.inner, cut.first_sum + 1))}
+        rises = [larger(stride, 0) * (spans.get(loop, 1) - 1) for loop, stride in enumerate(needed.strides)]
+        highest = code.integer(size(needed.offset + sum(rises) + cut.paired))  # at the block's first step
+        highest += dot(list(corner.values()), [size(needed.strides[loop]) for loop in corner])
+        if slope > 0:
+            first = code.minimum((highest < 0).select(-highest // size(slope), 0), block.steps - 1)
+            return first, block.steps - first
+        steps = code.minimum(highest // size(-slope) + 1, block.steps) if slope else block.steps
+        return 0, (highest < 0).select(1, steps)
 
     def _wishes_behind(self, top_row: Scope, block: _Block) -> Wishes:
         """What the rest of the kernel touches for one tile. No other thread does, so all of it is fetched to write."""

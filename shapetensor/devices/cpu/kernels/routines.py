@@ -70,4 +70,4 @@ def _structure(kernel: Kernel) -> tuple[Any, ...]:
 
     stores = [(anonymous(store.access), *store[1:]) for store in kernel.stores]
     code = [(*instruction[:3], anonymous(instruction.detail)) for instruction in kernel.code]
-    return (kernel.extents, kernel.reduced, kernel.tiled, kernel.whole_size, *stores, *code)
+    return (kernel.extents, kernel.reduced, kernel.tiled, kernel.whole_size, kernel.needed, *stores, *code)

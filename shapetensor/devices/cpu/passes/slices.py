@@ -100,7 +100,7 @@ class Slicing(NamedTuple):
 
 def may_cut(kernel: Kernel, loop: int) -> bool:
     """Whether a part of one of a kernel's loops is the same kernel on other addresses."""
-    counts = any(one.detail.strides[loop] for one in kernel.code if one.operation == "position")
+    counts = any(one.strides[loop] for one in kernel.accesses() if one.buffer is None)
     return not (kernel.reduced[loop] or counts or (kernel.tiled and loop == vector_loop(kernel)))
 
 
