@@ -136,7 +136,7 @@ class _Builder:
             first = 1 if primitive is gather else 2
             operands = [*operands[:first], *map(self.position, operands[first:])]
         if primitive is scatter and _is_sparse(*operands):
-            return self.sparse_table(*operands, **params)
+            return self.sparse_table(operands[0], operands[1], operands[2], params["accumulate"])
         if primitive is contract:
             return self.contraction(operands[0], operands[1], **params)
         return self.make(primitive, operands, params, shape, dtype)

@@ -73,11 +73,11 @@ def _transposed_specs(spec: str) -> tuple[str, str]:
     return f"{result},{right}->{left}", f"{left},{result}->{right}"
 
 
-def _contract_first(g: Value, out: Value, first: Value, second: Value, spec: str, dtype: object = None) -> Value:
+def _contract_first(g: Value, out: Value, first: Value, second: Value, spec: str, *_: object, **__: object) -> Value:
     return contract(g, conj(second), spec=_transposed_specs(spec)[0])
 
 
-def _contract_second(g: Value, out: Value, first: Value, second: Value, spec: str, dtype: object = None) -> Value:
+def _contract_second(g: Value, out: Value, first: Value, second: Value, spec: str, *_: object, **__: object) -> Value:
     return contract(conj(first), g, spec=_transposed_specs(spec)[1])
 
 

@@ -18,6 +18,9 @@ from .tiles import USUAL_ROWS, Tile, choose_tile
 _PACKED_BYTES = 256 << 10  # a quarter of a typical second-level cache
 _MOST_TERMS = 1024
 _BYTES_A_CYCLE = 8  # that one core gets from main memory
+_PAGE = 4096  # bytes
+_STRIP = 96  # rows
+FAR_ROWS_BYTES = 8192  # scalars that lie this far apart keep missing the caches
 NEAR_ROWS_BYTES = 512  # a vector operand whose rows are this close is read where it lies
 
 
@@ -59,6 +62,7 @@ class Blocking:
     Loops are numbered as in `core`, whose loop `n` is the kernel's loops `runs[n]`. Tiles lie `down` one loop
     and `along` another; the loops in `repeats` reuse the vector operand, and those in `batches` do not.
     The core's summed loops count cells, which may be `paired` terms, of which the last loop may have an `odd` number.
+    If it `copies_rows`, it does so for a `strip` of them at a time, which lie side by side.
     The vector operand is `resident` if the program multiplies by it so often that it stays in every core's cache.
     """
 
@@ -94,7 +98,12 @@ class Blocking:
 
         self.inner = tuple(extents[loop] for loop in inner_sums)
         steps, per_step = extents[self.first_sum], prod(self.inner)
-        self.term_blocks = smaller(steps, ceiling(steps * per_step, _MOST_TERMS // (4 if self.copies_rows else 1)))
+        self.strip = self._strip(target) if specialize else tile.rows
+        self.copies_rows |= self.strip > tile.rows
+        self.term_blocks = ceiling(steps * per_step, _MOST_TERMS)
+        if self.copies_rows or self._has_lone_terms():  # wider blocks then go through the scalars fewer times
+            self.term_blocks = larger(steps * per_step // (_MOST_TERMS // 4), 1)
+        self.term_blocks = smaller(steps, self.term_blocks)
         self.steps = ceiling(steps, self.term_blocks)
         self.panel_size = self.steps * per_step * tile.columns
 
@@ -132,6 +141,22 @@ class Blocking:
         self.chunks = smaller(wanted, self.units)
         self._lay_out_scratch()
 
+    def _strip(self, target: Target) -> int:
+        """Rows that lie side by side are copied for several tiles at once, which uses whole cache lines."""
+        strides, height = self.scalars.strides, self.tile.rows
+        # Terms that are whole pages apart evict each other, and narrow tiles soon come back for them.
+        collide = target.vector_bytes < 64 and assumed(strides[-1], 1) * self.dtype.itemsize == _PAGE
+        if self.down is None or assumed(strides[self.down], 0) != 1:
+            return height
+        copies = self.copies_rows or (collide and self._has_lone_terms())
+        return max(min(assumed(self.rows, 0), _STRIP) // height, 1) * height if copies else height
+
+    def _has_lone_terms(self) -> bool:
+        """Whether the scalars' terms are not neighbours. Those that are far apart may be copied so that they are."""
+        strides = self.scalars.strides[self.first_sum :]
+        is_contiguous = any(assumed(stride, 0) == self.left.terms for stride in strides)
+        return not is_contiguous and strides[-1] * self.left.stored.itemsize < FAR_ROWS_BYTES
+
     def _lay_out_scratch(self) -> None:
         """A packed block, with room for what packing writes past its end, copies of rows, and the unfinished sums."""
         tile, dtype = self.tile, self.dtype
@@ -139,7 +164,7 @@ class Blocking:
         self.rows_start = SCRATCH_HEADER + packed * dtype.itemsize
         # An odd number of vectors between rows spreads them over the cache's sets.
         self.row_pitch = (ceiling(self.panel_size // tile.columns, 2 * tile.lanes) * 2 + 1) * tile.lanes
-        self.row_tile = Tile(dtype, tile.rows, ceiling(tile.rows, tile.lanes), tile.lanes)
+        self.row_tile = Tile(dtype, tile.rows, ceiling(self.strip, tile.lanes), tile.lanes)
         self.sums_start = self.rows_start + self.copies_rows * self.row_pitch * self.row_tile.columns * dtype.itemsize
         self.tile_spacing = tile.rows * self.block * smaller(self.term_blocks - 1, 1)
         sums = larger(self.group * self.tile_spacing, tile.rows * self.block)

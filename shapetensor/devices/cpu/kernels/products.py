@@ -15,7 +15,7 @@ from ....compiler.ir import Access, Kernel, dense_strides
 from ....primitives.values import Sizes
 from ....shapes.varying import assumed, larger, varies
 from ...llvm import memory
-from ...llvm.code import BOOL, I64, Integer, Register, dot
+from ...llvm.code import BOOL, I64, Integer, Register, Variable, dot
 from ...llvm.loop_shapes import unravel, vectors
 from ...llvm.memory import SCALAR, Lanes
 from ...llvm.scope import Scope
@@ -53,6 +53,7 @@ class _Writer:
         self.dtype, self.tile, self.ahead = blocking.dtype, blocking.tile, ahead
         self.pitch = self._number(blocking.block)
         self.all_steps = self._number(blocking.core.extents[blocking.first_sum])
+        self.strip_start = Variable(frame.code.constant(0))
         self.root = Scope(frame, kernel)
         self.wanted = [*(store.value for store in kernel.stores), *kernel.checks]
 
@@ -70,6 +71,7 @@ class _Writer:
                 following = self._following(unit, block) if ahead.next_block else source
                 if cut.packs:
                     block = self._pack(block, block_number * self.all_steps + step)
+                self.strip_start.set(code.constant(-cut.strip))
                 with code.loop(first_tile, last_tile) as tile:
                     sums = memory.advance(frame.parameter("scratch"), BOOL, self._number(cut.sums_start))
                     sums = memory.advance(sums, self.dtype, dot([tile - first_tile], [self._number(cut.tile_spacing)]))
@@ -168,6 +170,16 @@ class _Writer:
         frame.call(frame.link(routine), source, copy, rows, self._count(block))
         return copy, *strides
 
+    def _in_strip(self, source: Register, top: Integer, block: _Block) -> tuple[Register, int, Sizes]:
+        """The same, from a copy that the tiles above may have made. The last strip ends with the last row."""
+        cut, frame, code, start = self.cut, self.frame, self.code, self.strip_start
+        pack = frame.link(packer(frame.target, True, cut.row_tile, cut.left, 1, self._terms(cut.scalars), cut.strip))
+        copy = memory.advance(frame.parameter("scratch"), BOOL, self._number(cut.rows_start))
+        with code.when(code.integer(top).equals(0) | (start.get() + (cut.strip - cut.tile.rows) < top)):
+            start.set(code.integer(code.minimum(top, cut.rows - cut.strip)))
+            frame.call(pack, cut.left.advance(source, start.get() - top), copy, cut.strip, self._count(block))
+        return memory.advance(copy, self.dtype, top - start.get()), 1, panel_strides(cut.row_tile, cut.inner)
+
     def _multiply(
         self, at: dict[int, Integer], number: Integer, block: _Block, sums: Register, lists: dict[bool, Wishes]
     ) -> None:
@@ -198,7 +210,9 @@ class _Writer:
 
         def multiply(tile: Tile, scalars: Register, sums: Register) -> None:
             between, strides = row_stride, left
-            if cut.copies_rows:
+            if cut.strip > cut.tile.rows:
+                scalars, between, strides = self._in_strip(scalars, top, block)
+            elif cut.copies_rows:
                 scalars, between, strides = self._copy_rows(scalars, tile.rows, row_stride, block)
             routine = frame.link(
                 multiplier(
@@ -235,7 +249,8 @@ class _Writer:
         if (needed := cut.core.needed) is None:
             return 0, block.steps
         corner, slope = {**corner, cut.along: block.first_column + column}, needed.strides[cut.first_sum]
-        spans = {cut.down: cut.tile.rows, cut.along: cut.tile.columns, **dict(enumerate(cut.inner, cut.first_sum + 1))}
+        spans = {cut.down: cut.tile.rows, cut.along: cut.tile.columns}
+        spans.update(enumerate(cut.inner, cut.first_sum + 1))
         rises = [larger(stride, 0) * (spans.get(loop, 1) - 1) for loop, stride in enumerate(needed.strides)]
         highest = code.integer(size(needed.offset + sum(rises) + cut.paired))  # at the block's first step
         highest += dot(list(corner.values()), [size(needed.strides[loop]) for loop in corner])

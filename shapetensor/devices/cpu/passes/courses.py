@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
-from ....compiler.contractions import operands_of
+from ....compiler.contractions import dtype_of, operands_of
 from ....compiler.fusion import WHOLE_VECTORS
 from ....compiler.ir import Access, Buffer, Kernel, Loop, Role, Step, Window
-from ....compiler.loops import has_long_columns, tidied, vector_loop
+from ....compiler.loops import footprint, has_long_columns, tidied, vector_loop
 from ....compiler.memory import plan_arena, whole_copy
 from ...llvm.loop_shapes import ceiling
 from ..kernels.chunks import chunk_count
@@ -22,6 +22,7 @@ from .slices import Cut, Shift, Slicing, Stripe, may_cut
 
 _NEAREST_BYTES = 24 << 10  # that a slice should touch in one round
 _FEWEST_ROWS = 4  # that keep a register tile busy
+_STREAMED_ROWS, _STREAMED_BYTES = 8, 3 << 20  # that hide the reading of weights from the shared cache
 _MOST_REPEATED = 0.25  # of a slice's work
 
 
@@ -99,7 +100,7 @@ def _cut(loop: Loop, kernels: Sequence[Kernel], division: _Division, threads: in
     if products := [kernel for kernel in slicings if kernel.tiled]:
         # Each task reads all the weights in each round.
         weighted = [one for one in products if not operands_of(one)[1].strides[0]]
-        if not all(map(is_cached, weighted)):
+        if not all(is_cached(one) or _can_stream(one, threads) for one in weighted):
             return None
         tasks = min([tasks, *(one.extents[0] // _FEWEST_ROWS for one in weighted)])
         if 2 * tasks < threads and any(chunk_count(cycles_of(one), threads) > 2 * tasks for one in products):
@@ -116,6 +117,13 @@ def _cut(loop: Loop, kernels: Sequence[Kernel], division: _Division, threads: in
     cut = Cut(rows, ceiling(ceiling(rows, max(tasks, 1)), granule) * granule)
     repeated = sum(cycles_of(kernel) for kernel in kernels if kernel not in slicings)
     return cut if cut.tasks > 1 and repeated <= _MOST_REPEATED * work / cut.tasks else None
+
+
+def _can_stream(product: Kernel, threads: int) -> bool:
+    """Whether each thread reading all of its weights costs less than the threads waiting for each other."""
+    _, weights, _ = operands_of(product)
+    size = footprint(weights, product.extents) * dtype_of(weights).itemsize
+    return size <= _STREAMED_BYTES and product.extents[0] >= _STREAMED_ROWS * threads
 
 
 def _sliced(loop: Loop, kernels: Sequence[Kernel], division: _Division, cut: Cut) -> list[Step | Band]:

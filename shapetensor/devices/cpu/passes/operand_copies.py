@@ -8,10 +8,10 @@ from ....compiler.contractions import operands_of
 from ....compiler.ir import Access, Buffer, Instruction, Kernel, Step, copying, dense_strides
 from ....compiler.loops import arranged, footprint
 from ....shapes.varying import assumed, typical
+from ..kernels.product_blocks import FAR_ROWS_BYTES
 from ..kernels.transposes import crossing_loop
 
 _WORTH_COPYING = 1 << 14  # elements
-_FAR_ROWS_BYTES = 8192  # a product's scalars that lie this far apart keep missing the caches
 
 
 def straightened(steps: Sequence[Step]) -> Iterator[Step]:
@@ -34,7 +34,7 @@ def _loads(instruction: Instruction, access: Access) -> bool:
 def _leaping(kernel: Kernel) -> list[Access]:
     if kernel.tiled:
         scalars, vectors, _ = operands_of(kernel)
-        apart = typical(scalars.strides[-1]) * kernel.code[0].dtype.itemsize >= _FAR_ROWS_BYTES
+        apart = typical(scalars.strides[-1]) * kernel.code[0].dtype.itemsize >= FAR_ROWS_BYTES
         reused = typical(kernel.size) >= 128 * typical(footprint(scalars, kernel.extents)) and scalars != vectors
         found = [scalars] * (apart and reused and typical(kernel.extents[-1]) >= 256)
     else:
