@@ -57,11 +57,7 @@ class Body:
                 changes.reaching(watch.objects, self._given)
                 yield watch
             except BaseException as error:
-                for place in reversed(watch.objects.changed()):  # of two that overlap, the first saw the original
-                    place.restore()
-                for tracer in reversed(self._tracers):
-                    for parameter, frozen in tracer.frozen.values():
-                        parameter.frozen = frozen
+                changes.undo(watch.objects.changed(), self._tracers)
                 is_final = not isinstance(error, Exception) or isinstance(error, (Again, ShapeError, DtypeError))
                 if is_final or is_our_fault(error):  # which running the code as written would hide
                     raise
@@ -78,8 +74,7 @@ class Body:
                 f"the function given to {self._name} changes {changed[0].label}, but is only traced: "
                 "return that value instead, or keep it in an nn.Buffer"
             )
-        is_frozen = any(parameter.frozen != frozen for parameter, frozen in tracer.frozen.values())
-        if is_frozen or tracer.new.keys() & tracer.updates().keys():
+        if changes.has_frozen(tracer) or tracer.new.keys() & tracer.updates().keys():
             raise JitError(f"the function given to {self._name} makes or freezes state: do that outside")
         return closure
 

@@ -1,9 +1,10 @@
-"""What one part of a traced function changes in Python. The watcher, which may be running, passes over this code."""
+"""What a traced function, or a part, changes in Python. The watcher, which may be running, passes over this code."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from types import FunctionType
 
+from ...graph.tracer import Tracer
 from .lines import WHOLE, lines_of
 from .objects import Objects
 from .places import Place
@@ -37,3 +38,17 @@ def changed(watched: Sequence[Objects], since: Iterable[Place] = ()) -> list[Pla
 def as_of_now(watched: Sequence[Objects]) -> list[Place]:
     """The places that have changed, each as if it had always held what it does now."""
     return [replace(place, before=place.read()) for place in changed(watched)]
+
+
+def has_frozen(tracer: Tracer) -> bool:
+    """Whether the traced code left a parameter frozen or unfrozen."""
+    return any(parameter.frozen != frozen for parameter, frozen in tracer.frozen.values())
+
+
+def undo(places: Sequence[Place], tracers: Sequence[Tracer]) -> None:
+    """Put back these places, and what the traces froze or unfroze."""
+    for place in reversed(places):  # of two that overlap, the first saw the original
+        place.restore()
+    for tracer in reversed(tracers):
+        for parameter, frozen in tracer.frozen.values():
+            parameter.frozen = frozen

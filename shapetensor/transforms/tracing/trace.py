@@ -22,7 +22,7 @@ from ...tensor.gradients import Gradients
 from ...tensor.random import generator
 from ...tensor.state import Cell, Param, Revision
 from ...tensor.tensor import JitError, Tensor
-from . import floats
+from . import changes, floats
 from .arguments import Arguments, NeedsItself, OutsideTape
 from .binding import Binding
 from .constants import differs
@@ -73,16 +73,21 @@ def trace(
         arguments = Arguments(writer, tracing.token, forget, itself, varying)
         positional, named = _check_signature(writer, arguments, function, given, options)
         watch = Watch(partial(floats.look, arguments), bool(arguments.floats), arguments.sizes)
+        parts = writer, tracing, arguments, watch
         with closing(watch), arguments.sizes.example or nullcontext():
             try:
-                return _attempt(partial(function, *positional, **named), function, writer, tracing, arguments, watch)
+                graph, results, spent = _attempt(partial(function, *positional, **named), function, *parts)
             except NeedsItself as need:
                 itself |= need.ids
+                continue
+            _write_guards(writer, tracing, watch, spent)
+            return _finished(graph, results, spent, *parts)
 
 
 def _attempt(
     call: Callable[[], Any], function: object, writer: Writer, tracing: Tracer, arguments: Arguments, watch: Watch
-) -> Trace:
+) -> tuple[Graph, Results, str | None]:
+    """Run the function under the watcher. Give its graph, its results, and why the trace is spent, if it is."""
     tracing.inputs = [one.node for one in arguments.inputs]
     objects, sizes = watch.objects, arguments.sizes
     objects.reach.add(function, WHOLE, getattr(function, "__name__", "the function"))
@@ -103,26 +108,42 @@ def _attempt(
         floats.check_range(writer, arguments, graph)
     except BaseException as error:
         # A call that is to run again must find all as it was. Any other keeps what it did before it failed.
-        is_repeated = sizes.example or isinstance(error, (NeedsItself, OutsideTape))
-        for place in reversed(objects.changed()):
-            if is_repeated or holds_symbol(place.read()):
-                place.restore()
-        for parameter, frozen in tracing.frozen.values() if is_repeated else ():
-            parameter.frozen = frozen
+        if sizes.example or isinstance(error, (NeedsItself, OutsideTape)):
+            changes.undo(objects.changed(), [tracing])
+        else:
+            changes.undo([place for place in objects.changed() if holds_symbol(place.read())], [])
         raise
+    return graph, results, spent
+
+
+def _write_guards(writer: Writer, tracing: Tracer, watch: Watch, spent: str | None) -> None:
+    """Write the checks of all else that the function read."""
+    objects = watch.objects
     if id(generator) in tracing.cells:
         objects.reach.count(Slot, generator, vars(type(generator))["stream"], "the generator's stream")
     for place in () if spent else objects.reach.places.values():
         place.guard(writer)
     missing = writer.name(Miss("a value that it read is gone", len(writer.lines)))
     writer.enclose(0, "try:", f"except (AttributeError, LookupError, ValueError): return {missing}")
-
     writer.lines.append("if probing: return None")
+
+
+def _finished(
+    graph: Graph,
+    results: Results,
+    spent: str | None,
+    writer: Writer,
+    tracing: Tracer,
+    arguments: Arguments,
+    watch: Watch,
+) -> Trace:
+    """Compile the graph, and write the code that runs it."""
+    sizes = arguments.sizes
     results.prepare_backward()  # first, so that the program holds only where its derivative does
     program, at = (
         compiled_for_sizes(replace(graph, example=sizes.example)) if sizes.example else (compiled(graph), None)
     )
-    parameters = [x for x in objects.found.values() if issubclass(type(x), Param)]
+    parameters = [x for x in watch.objects.found.values() if issubclass(type(x), Param)]
     binding = Binding(program, tracing, parameters, calls_back=any(map(_is_callback, _all_nodes(graph))))
     _write_run(writer, program, at, binding, tracing, arguments, results)
     return Trace(writer.function("arguments, options, probing=False"), program, spent, sizes, watch.pinned)
@@ -173,7 +194,7 @@ def _why_spent(changed: list[Place], watch: Watch, tracing: Tracer, results: Res
     """What the function did that its program does not, so that the next call has to run it again."""
     if changed:
         return f"it changes {changed[0].label}, which it also reads or keeps"
-    if any(parameter.frozen != frozen for parameter, frozen in tracing.frozen.values()):
+    if changes.has_frozen(tracing):
         return "it leaves parameters frozen or unfrozen"
     if results.novelty:
         return f"it returns a new {results.novelty}"
