@@ -10,7 +10,7 @@ from functools import partial
 
 from tqdm import tqdm
 
-from .families import SERVED, generate_family
+from .families import OTHER_BITS, SERVED, generate_family
 from .machines import drawn_machine
 from .models import generate_model
 from .nests import generate_nest
@@ -40,7 +40,7 @@ def failure(case, machine):
     return None
 
 
-def work(draw, seeds, current, failures, served):
+def work(draw, seeds, current, failures, served, rounded):
     faulthandler.enable()
     for seed in tqdm(seeds, unit=" programs", disable=None):
         current.value = seed
@@ -51,15 +51,16 @@ def work(draw, seeds, current, failures, served):
             sys.stdout.flush()
         with served.get_lock():
             served.value += SERVED.pop("calls", 0)
+            rounded.value += OTHER_BITS in (script or "")
 
 
-def supervise(draw, served, seeds):
+def supervise(draw, counts, seeds):
     """The number of failures. The work is done in a child, so that a crash is reported and the run goes on."""
     context = multiprocessing.get_context("spawn")
     current, failures = context.Value("q", 0), context.Value("q", 0)
     while seeds:
         current.value = seeds.start
-        child = context.Process(target=work, args=(draw, seeds, current, failures, served))
+        child = context.Process(target=work, args=(draw, seeds, current, failures, *counts))
         child.start()
         child.join()
         if not child.exitcode:
@@ -79,9 +80,11 @@ def main():
     options = parser.parse_args()
     os.environ.update(OPENBLAS_NUM_THREADS="1", SHAPETENSOR_CACHE="")
     edges = [options.seed + options.programs * job // options.jobs for job in range(options.jobs + 1)]
-    served = multiprocessing.get_context("spawn").Value("q", 0)
+    served, rounded = counts = [multiprocessing.get_context("spawn").Value("q", 0) for _ in range(2)]
     with ThreadPoolExecutor(options.jobs) as pool:
-        supervised = partial(supervise, drawn_nest if options.nests else drawn, served)
+        supervised = partial(supervise, drawn_nest if options.nests else drawn, counts)
         failures = sum(pool.map(supervised, map(range, edges, edges[1:])))
-    print(f"{options.programs} programs, {failures} wrong; {served.value} calls ran a program traced for other sizes")
+    print(f"{served.value} calls ran a program traced for other sizes")
+    print(f"{rounded.value} programs were right, but rounded otherwise than an exact one")
+    print(f"{options.programs} programs, {failures - rounded.value} wrong")
     return int(failures > 0)

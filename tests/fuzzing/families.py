@@ -23,6 +23,7 @@ from .oracle import InDoubt
 from .programs import HEADER, commented, difference, simpler, size_of
 
 SERVED = Counter()  # its "calls" ran a program with varying sizes that had been traced for other sizes
+OTHER_BITS = "are not those of an exact program"
 
 _INT = re.compile(r"(?<![\w.])(\d+)(?![\w.])")
 _MEMBERS, _ATTEMPTS = 4, 9
@@ -138,5 +139,5 @@ def _problem(cache, inputs, expected, eagerly):
     for found, exact, (name, _, _) in zip(results["jit"], results["exact"], expected):
         # A derivative's zero may lose its sign where the compiler does not know the other factor.
         if not ((found == exact) | ((found != found) & (exact != exact))).all():
-            return f"the bits of {name} are not those of an exact program"
+            return f"the bits of {name} {OTHER_BITS}"
     return None

@@ -14,6 +14,7 @@ import pytest
 
 import shapetensor as st
 from shapetensor import nn, optim
+from shapetensor.devices.cpu.runtime import allocator
 from shapetensor.shapes.varying import Varying
 from shapetensor.transforms.tracing import sizes
 from shapetensor.transforms.tracing.decorator import Cache
@@ -180,6 +181,47 @@ def test_sizes_in_containers_dims_and_ints_vary():
 def test_views_of_varying_layout_are_served():
     calls = [(floats(rows, columns)[:, 1:], floats(columns - 1, rows).T) for rows, columns in ALIKE]
     assert traces(lambda x, y: (x * y).sum(0), calls) == 2
+
+
+def test_a_varying_size_that_is_1_leaves_strides_right():
+    def attend(x, keys, start, stop):
+        return nn.attention(x, keys, x[:, :, start:stop], causal=True)
+
+    x = floats(1, 3, 58, 17)
+    traces(attend, [(x, floats(1, 3, 16, 17), 13, 29), (x, floats(1, 3, 1, 17), 17, 18)])
+
+
+def scaled_by_extremes(x):
+    scaled = x * x.max(0)
+    return scaled, scaled.sum(), st.grad(lambda y: (y * y.max(0)).sum())(x)
+
+
+SUMS = {
+    "over a size": lambda x: x.reshape((-1,)).exp().sum() / x.size,
+    "beside other work": scaled_by_extremes,
+    "of a strided view": lambda x: (x[:, : x.shape[1] // 2 * 2] * x[0, 0]).sum(),
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_sums_have_the_bits_of_an_exact_program(name):
+    traces(SUMS[name], [(floats(*shape),) for shape in [(9, 230), (12, 235), (16, 240)]])
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_adaptive_pools_serve_images_of_other_sizes(outputs):
+    pool = nn.AdaptiveAvgPool2d(outputs)
+    images = [(floats(2, 3, *shape),) for shape in [(7, 8), (10, 11), (13, 8), (11, 14)]]
+    assert traces(st.grad(lambda x: pool(x).square().sum()), images) == 2
+
+
+def test_one_arena_serves_all_sizes():
+    allocator.give_back()
+    jitted = st.jit(lambda x: (x @ x.T).tanh().sum())
+    for size in range(600, 1500, 50):
+        jitted(floats(size, 4))
+    allocator._take_returned()
+    assert sum(len(blocks) for size, blocks in allocator._idle.items() if size > 1 << 20) <= 2
 
 
 def test_floats_that_meet_sizes_stay_in_range():
