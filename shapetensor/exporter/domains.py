@@ -4,12 +4,12 @@ import operator as python
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import islice, permutations, product
 from typing import Any, TypeAlias
 
 from ..shapes.sizes import MAX_ELEMENTS
-from ..shapes.varying import Formula, gives, varies
+from ..shapes.varying import Evaluator, Formula, gives, varies
 from .errors import ExportError, place_of
 from .sizes import SIGNS, Axes, vector
 from .wires import BOOL, Unsupported, Wire
@@ -19,6 +19,7 @@ Box: TypeAlias = tuple[Span, ...]
 
 LONGEST = MAX_ELEMENTS
 _ENDLESS = 1 << 30  # a range that reaches this far has no end worth stating
+_LONGEST_PERIOD = 1024
 _ROUNDS = 4  # of shaving, each of which may open the way for another
 _ANYTHING, _EITHER = (-(LONGEST**8), LONGEST**8), (False, True)
 # These take their extremes where their operands do, unless a divisor can be 0.
@@ -52,6 +53,14 @@ def _span(one: Any, known: dict[Formula, Span]) -> Span:
 
 def _are_a_number_apart(first: Any, second: Any) -> bool:
     return type(first) is type(second) is Formula and not varies(first.size - second.size)
+
+
+def _period(one: Any) -> int:
+    """The largest number by which a formula divides an axis, rounding down."""
+    if type(one) is not Formula:
+        return 1
+    divisor = one.operands[1] if one.operation is python.floordiv and type(one.operands[1]) is int else 1
+    return max(map(_period, one.operands), default=1) * abs(divisor)
 
 
 def _is_limit(condition: Formula) -> bool:
@@ -102,7 +111,11 @@ class Domain:
 
     def __contains__(self, sizes: Sequence[int]) -> bool:
         is_inside = all(low <= size <= high for size, (low, high) in zip(sizes, self.box))
-        return is_inside and self.axes.evaluator((), self.rest)(sizes) is not None
+        return is_inside and self._evaluator(sizes) is not None
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return self.axes.evaluator((), self.rest)
 
     def neighbours(self) -> Iterator[tuple[int, ...]]:
         """Sizes that may lie outside: past each end of a range, and at some distances if there are other conditions."""
@@ -118,6 +131,7 @@ class Domain:
                     *sizes,
                     *numbers,
                 ]
+                tried += range(size, size + min(max(map(_period, self.rest)), _LONGEST_PERIOD))  # each remainder
             yield from ((*sizes[:axis], one, *sizes[axis + 1 :]) for one in tried if one >= 0)
         yield tuple([2 * size for size in sizes])
         if self.rest:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.complex_pairs import split_complex
 from ..compounds.compound import Compound
 from ..dtypes import COMPLEXES
 from ..graph.control import cond, scan, while_
@@ -17,12 +18,12 @@ from ..graph.graph import Graph, in_order
 from ..primitives.observers import following
 from ..primitives.primitive import pick
 from ..primitives.values import Node, as_node, placeholder
-from . import elementwise, idioms, layers, loops, structure
+from . import elementwise, idioms, layers, loops, spectra, structure
 from .errors import ExportError, place_of
 from .sizes import same
 from .wires import Body, Unsupported, Wire, constant, operator
 
-_RULES = elementwise.RULES | structure.RULES
+_RULES = elementwise.RULES | structure.RULES | spectra.RULES
 
 
 @cache
@@ -54,28 +55,40 @@ class Lowering:
             try:
                 found = self._lowered(node)
             except Unsupported as error:
-                origin, step = self._origin_at(node.serial), node.primitive.name if node.primitive else "constant"
-                name = origin and origin.operation
-                what = f"{name}, since its step {step}" if name and name != step else f"{step}, since it"
-                reason = " ".join(filter(None, ("has no counterpart in ONNX", str(error))))
-                raise ExportError(f"cannot export {what} {reason}{place_of(origin)}") from None
+                raise self._refusal(node, str(error)) from None
             self._known[id(node)] = node, self._shaped(found, node) if isinstance(found, Wire) else found
         return self._wires(roots)
 
+    def whole(self, graph: Graph, wires: Sequence[Wire]) -> list[Any]:
+        """The same for the outermost graph, inside which numbers may be complex."""
+        for node in in_order(graph.roots):
+            if any(one.dtype in COMPLEXES and one.primitive is None and one.array is None for one in node.operands):
+                raise self._refusal(node, "for complex numbers as inputs or weights")
+        for node in (one for one in graph.roots if one.dtype in COMPLEXES):
+            raise self._refusal(node, "for complex numbers as results")
+        return self(graph.arguments, wires, split_complex(list(graph.roots)))
+
+    def _refusal(self, node: Node, circumstances: str) -> ExportError:
+        origin, step = self._origin_at(node.serial), node.primitive.name if node.primitive else "constant"
+        name = origin and origin.operation
+        what = f"{name}, since its step {step}" if name and name != step else f"{step}, since it"
+        reason = f"has no counterpart in ONNX {circumstances}".rstrip()
+        return ExportError(f"cannot export {what} {reason}{place_of(origin)}")
+
     def _shaped(self, wire: Wire, node: Node) -> Wire:
-        shape = self._sized(node.shape)
-        return structure.broadcast(constant(0, node.dtype), shape) if same(prod(shape), 0) else wire.shaped(shape)
+        shape = self._sized(node.shape) + (2,) * (node.dtype in COMPLEXES)
+        return structure.broadcast(constant(0, wire.dtype), shape) if same(prod(shape), 0) else wire.shaped(shape)
 
     def _wires(self, nodes: Sequence[Node]) -> list[Any]:
         return [self._known[id(node)][1] for node in nodes]
 
     def _lowered(self, node: Node) -> Any:
-        if any(one.dtype in COMPLEXES for one in (node, *node.operands)):
-            raise Unsupported("for complex numbers")
         if node.primitive is None:
-            name = self._names.get(id(node.array))
-            array = np.asarray(node.array)
+            name, array = self._names.get(id(node.array)), np.asarray(node.array)
+            array = np.stack([array.real, array.imag], -1) if node.dtype in COMPLEXES else array
             return constant(array, label=name) if name else structure.held(array)
+        if node.primitive.name not in spectra.RULES and any(one.dtype in COMPLEXES for one in (node, *node.operands)):
+            raise Unsupported("for complex numbers")
         for rule, nodes in idioms.readings(node):
             with suppress(Unsupported):
                 return rule(*self._wires(nodes))

@@ -134,7 +134,7 @@ class Trace:
         self.outputs, found = [], []
         for part in result.parts:
             if part in result.tensors:
-                found.append(part.item._value)
+                found.append(detached(part.item._value))
             elif is_number(part) or name_of(part.item) is not None:
                 found.append(full((), part.item, np.asarray(typical(part.item)).dtype))
             elif part.children is None and part.item is not None and not part.is_setting:
@@ -184,5 +184,5 @@ class Trace:
         weights = [constant(cell.numpy(), label=self._weights[id(cell)]) for cell in cells]  # type: ignore[attr-defined]
         lowering = Lowering(self._timeline.origin_at, self._weights, self.axes.substitution(settled))
         with self.axes, self._timeline, np.errstate(all="ignore"):
-            found = lowering(graph.arguments, [*inputs, *weights], graph.roots)
+            found = lowering.whole(graph, [*inputs, *weights])
         return Body((), found[: len(graph.outputs)], found[len(graph.outputs) :])

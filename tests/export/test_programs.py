@@ -110,9 +110,33 @@ def test_gradients_and_maps_inside(path):
     Exported(force, path, dev.sample_normal((Batch(2), 3))).check(dev.sample_normal((Batch(5), 3)))
 
 
+@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
+def test_complex_numbers_inside(norm, path):
+    def function(x):
+        spectrum = st.fft.rfftn(x, norm=norm) * dev.tensor(1 + 2j)
+        mixed = st.fft.ifft(st.fft.fft(x, axis=0, norm=norm) * 1j, norm=norm)
+        return abs(spectrum), st.fft.irfftn(spectrum, x.shape, norm=norm), mixed.imag(), st.fft.rfft(x[0]).real()
+
+    exported = Exported(function, path, rows(2, 4))
+    for sizes in (1, 2), (3, 8), (4, 7):
+        exported.check(rows(*sizes))
+
+
+def test_a_spectrogram(path):
+    exported = Exported(lambda x: abs(st.fft.stft(x, 40, 16)) ** 2, path, rows(1, 64))
+    for time in 21, 48, 56, 333:
+        exported.check(rows(3, time))
+
+
+def test_a_result_on_the_tape_is_its_value(path):
+    layer, x = nn.Linear(3, 2), dev.ones((Batch(2), 3))
+    np.testing.assert_allclose(Exported(lambda x: layer(x.trace()), path, x)(x)[0], layer(x).numpy(), atol=1e-6)
+
+
 COUNT, NORM = nn.Buffer(dev.zeros(())), nn.BatchNorm1d(3)
 REFUSED = {
     "eigh, since it has no counterpart": lambda x: st.linalg.eigh(x.T @ x),
+    "rfft, since .* complex numbers as results": lambda x: st.fft.rfft(x),
     "since it draws random numbers": lambda x: x + dev.sample_normal(x.shape),
     "a function that changes COUNT": lambda x: COUNT.assign(COUNT + 1) or x,
     "a function that changes .*running_": lambda x: NORM(x.trace(train=True)).detach(),

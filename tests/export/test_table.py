@@ -45,8 +45,8 @@ def test_it_agrees_or_is_refused(name, tmp_path):
     try:
         exported = Exported(case.call, tmp_path / "case.onnx", *tensors(arrays, sizes))
     except st.ExportError as error:
-        assert re.match(LACKING, name) or "for complex numbers" in str(error)
-        assert f"cannot export {case.operation.split('.')[-1].strip('_')}, since" in str(error)
+        is_named = f"cannot export {case.operation.split('.')[-1]}, since" in str(error)
+        assert (is_named and re.match(LACKING, name)) or "for complex numbers" in str(error)
         return
     assert_agree(exported(*arrays), case.call(*tensors(arrays, sizes)), 2e-5 * case.tolerance)
     free = [size for size in sizes if f"N{size}" in str(exported.inputs)]
