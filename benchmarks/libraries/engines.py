@@ -19,7 +19,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 class Library:
     def __init__(self, runner: Runner, device: str) -> None:
-        self.open = {"onnxruntime": _onnxruntime, "openvino": _openvino}[runner.variant]
+        self.open = {"onnxruntime": in_onnxruntime, "openvino": _openvino}[runner.variant]
 
     def infer(self, arrays: Arrays, precision: str = "", **settings: Any) -> Work:
         data = arrays["data"]
@@ -40,12 +40,14 @@ def _export(path: Path, data: Array, settings: dict[str, Any]) -> None:
     partial.replace(path)
 
 
-def _onnxruntime(path: Path, dtype: str) -> Callable[[Array], Any]:
+def in_onnxruntime(path: Path, dtype: str, settings: dict[str, str] | None = None) -> Callable[[Array], Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _THREADS
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    options.log_severity_level = 3  # it warns at each run of PyTorch's LSTM, whose file misstates a size
+    for key, value in {"session.set_denormal_as_zero": "1", **(settings or {})}.items():
+        options.add_session_config_entry(key, value)
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return lambda data: session.run(None, {"data": data})
 

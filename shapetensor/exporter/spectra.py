@@ -1,14 +1,13 @@
 """What is left of complex numbers once their arithmetic is split. Such a wire has its two parts on one more axis."""
 
 from collections.abc import Callable
-from math import prod
 
 import numpy as np
 
 from ..primitives.values import Sizes
 from .sizes import number
 from .structure import broadcast, iota, reshape
-from .wires import Wire, cast, constant, moving, operator, where
+from .wires import Wire, constant, moving, operator, where
 
 _POWERS = {"backward": 0, "ortho": 0.5, "forward": 1}  # of the length, by which a forward transform divides
 
@@ -30,18 +29,13 @@ def _mirrored(z: Wire, axis: int, length: int) -> Wire:
     return where(is_conjugate, -found, found)
 
 
-def _fourier(x: Wire, *, kind: str, axes: Sizes, length: int, norm: str, result: Sizes, threads: int = 1) -> Wire:
+def _fourier(x: Wire, *, kind: str, axis: int, length: int, norm: str, result: Sizes, threads: int = 1) -> Wire:
     rank, is_inverse = len(result), kind.startswith("i")
     x = reshape(x, (1, *x.shape, *[1] * (rank + 1 - len(x.shape))))  # the operator wants a batch, and parts
-    for axis in axes if is_inverse else axes[::-1]:
-        is_halved = "r" in kind and axis == axes[-1]
-        x = _mirrored(x, axis - rank - 1, length) if is_halved and is_inverse else x
-        x = moving(
-            "DFT", x, None, number(axis + 1), inverse=int(is_inverse), onesided=int(is_halved and not is_inverse)
-        )
+    x = _mirrored(x, axis - rank - 1, length) if kind == "irfft" else x
+    x = moving("DFT", x, None, number(axis + 1), inverse=int(is_inverse), onesided=int(kind == "rfft"))
     if power := _POWERS[norm]:
-        count = number(prod([result[axis] for axis in axes[:-1]]) * length)
-        x = x * operator("Pow", cast(count, x.dtype), constant(power if is_inverse else -power, x.dtype))
+        x = x * operator("Pow", number(length, x.dtype), constant(power if is_inverse else -power, x.dtype))
     return reshape(_part(0)(x), result) if kind == "irfft" else reshape(x, (*result, 2))
 
 
