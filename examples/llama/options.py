@@ -18,7 +18,7 @@ def parser_with_model(description: str | None) -> argparse.ArgumentParser:
 
 
 def load(folder: Path, weights: str) -> Llama[f32] | Llama[bf16]:
-    """A model with one of the `WEIGHTS`. Those in `i8` are multiplied by `f32`."""
-    if weights == "bf16":
-        return pretrained(folder, bf16)
-    return nn.quantize(pretrained(folder, f32)) if weights == "i8" else pretrained(folder, f32)
+    """A model with one of the `WEIGHTS`. With those in `i8`, the activations and the cache are in `bf16`."""
+    if weights == "f32":
+        return pretrained(folder, f32)
+    return nn.quantize(pretrained(folder, bf16)) if weights == "i8" else pretrained(folder, bf16)
