@@ -4,12 +4,13 @@ import re
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import shapetensor as st
 from shapetensor import nn
 from shapetensor.devices.cpu import program
 from shapetensor.devices.cpu.runtime import pages
+from tests.fuzzing.machines import drawn_machine
 
 dev = st.Cpu()
 
@@ -124,3 +125,19 @@ def test_neighbouring_arrays_share_huge_pages():
     block = block[-block.ctypes.data % page :]
     arrays = block[3 * page // 2 + 64 : 3 * page + 9], block[5 : 3 * page // 2], block[4 * page + 1 : 5 * page + 1]
     assert pages.runs_of_pages(arrays) == [range(block.ctypes.data + page, block.ctypes.data + 3 * page)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_work_behind_many_rows_reductions(seed):
+    generator = np.random.default_rng(seed)
+    x, gate, up = generator.normal(size=(70,)), *generator.normal(size=(2, 3, 144, 70))
+    dtype = (st.f32, st.f64)[seed % 2]
+
+    def gated(x, gate, up):
+        hidden = (gate * x).sum(-1).sigmoid() * (up * x).max(-1)
+        return st.where((gate > 2).any(-1), hidden, (up > 0).to_dtype(st.i32).sum(-1).to_dtype(dtype).sqrt())
+
+    with drawn_machine(seed).in_use():
+        found = st.jit(gated)(*(dev.tensor(one, dtype=dtype) for one in (x, gate, up)))
+    expected = np.where((gate > 2).any(-1), expit(gate @ x) * (up * x).max(-1), np.sqrt((up > 0).sum(-1)))
+    np.testing.assert_allclose(found.numpy(), expected, atol=1e-4)

@@ -120,6 +120,8 @@ def _turner(target: Target, factor: Factor) -> Routine:
     starts = [factor.advance(frame.parameter("source"), offset) for offset in offsets]
     for term, lanes in vectors(frame.code, 0, terms, terms, width * factor.terms):
         place = memory.advance(frame.parameter("panel"), dtype, pitch * (term // factor.terms))
+        for one in starts:  # the processor does not foresee the next columns, in so many short streams
+            memory.prefetch(factor.advance(one, term + across * width), 1)
         for vector in transposed([factor.along(factor.advance(one, term), width, lanes.used) for one in starts]):
             memory.store(place, dtype, vector, Lanes(width))
             place = memory.advance(place, dtype, pitch)

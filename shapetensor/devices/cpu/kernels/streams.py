@@ -16,7 +16,7 @@ from ....primitives.reductions import SHORT_SUM
 from ....primitives.values import NumpyDtype
 from ....shapes.varying import assumed, divides, larger, smaller, typical, varies
 from ...llvm import memory
-from ...llvm.code import BOOL, F32, F64, I64, Integer, Register, Variable, dot
+from ...llvm.code import BOOL, F32, F64, I64, POINTER, Integer, Register, Variable, dot
 from ...llvm.conversions import convert, in_registers
 from ...llvm.loop_shapes import ceiling, power_of_two_from, unravel, vectors
 from ...llvm.operations import fold, fold_lanes, identity
@@ -30,6 +30,8 @@ _MUCH_WORK = 1 << 18
 _WORTH_KEEPING = 12  # a value that costs this much is kept for a later pass, not computed again
 _BEYOND_CACHE = 1 << 20  # bytes
 _AHEAD = 8192  # bytes
+_MANY_ROWS = 128
+_WORTH_LANES = 8  # the cost of what follows a row's reductions
 _LARGEST_KEPT_ROW = 1 << 18
 _USUAL_TRIPS = 8  # of a loop whose extent varies
 
@@ -127,6 +129,8 @@ class _Writer:
         kernel, code, frame, kept = self.kernel, self.code, self.frame, self.kept
         cost = total_cost(kernel.code) + len(kernel.stores)
         widths = [self._width(loop, cost) for loop in kept]
+        if together := self._finishes_rows_together():
+            widths[-1] = self.native
         trips = [ceiling(kernel.extents[loop], width) for loop, width in zip(kept, widths)]
         lanes = 1 if self.along is None else smaller(kernel.extents[self.along], self.native)
         most = prod(trips[: _loops_apart(kernel)] if kernel.scatters else trips)
@@ -156,7 +160,7 @@ class _Writer:
                 start = which * (length := frame.passed(run))
                 ranges[cut] = (start, code.minimum(start + length, self.extents[kept[cut]]))
             for inner in self._nest(scope, list(zip(kept, ranges, widths))[cut:], range(len(kernel.code))):
-                self._row(inner)
+                (self._rows if together else self._row)(inner)
         return chunks
 
     def _nest(self, scope: Scope, loops: Sequence[_Loop], wanted: Sequence[int]) -> Iterator[Scope]:
@@ -189,6 +193,32 @@ class _Writer:
             self._pass(scope, one, carried[number], {at for done in carried[:number] for at in done})
         for check in row.checks:
             scope.value(check)
+        scope.store(row.stores)
+
+    def _finishes_rows_together(self) -> bool:
+        """Whether so much work follows each row's reductions that it should have a lane for each row."""
+        kernel = self.kernel
+        if not (self.frame.specialize and self.kept and self.along in self.reduced) or kernel.scatters or kernel.checks:
+            return False
+        rows, row = assumed(kernel.extents[self.kept[-1]], 0), plan_row(kernel)
+        if len(row.passes) != 1 or row.passes[0].stores or rows < _MANY_ROWS or rows % self.native:
+            return False
+        behind = self.root.missing(store.value for store in row.stores)
+        return sum(cost_of(kernel.code[at].operation) for at in behind) >= _WORTH_LANES
+
+    def _rows(self, scope: Scope) -> None:
+        """The one pass of each of a vector of rows, in turn, and then the rest for all of them."""
+        row, loop, lanes = plan_row(self.kernel), self.kept[-1], scope.lanes
+        dtypes = {at: in_registers(self.kernel.code[at].dtype) for at in row.passes[0].folds}
+        with self.code.at_entry():
+            places = {at: self.code.emit(f"alloca i64, i32 {lanes.width}, align 64", POINTER) for at in dtypes}
+        with self.code.loop(0, lanes.width) as lane:
+            one = scope.inside(loop, scope.positions[loop] + lane)
+            one.vector_loop, one.lanes = None, memory.SCALAR
+            self._pass(one, row.passes[0], set(), set())
+            for at, dtype in dtypes.items():
+                memory.store(memory.advance(places[at], dtype, lane), dtype, one.values[at])
+        scope.values.update({at: memory.load(places[at], dtype, lanes) for at, dtype in dtypes.items()})
         scope.store(row.stores)
 
     def _carried(self, scope: Scope, wanted: list[list[int]]) -> list[set[int]]:
