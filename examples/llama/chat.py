@@ -48,17 +48,13 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     messages = [Message(role="system", content=options.system)] if options.system else []
     questions = filter(None, map(str.strip, sys.stdin)) if options.question is None else [options.question]
-
-    def run(model: Llama[E]) -> None:
+    try:
+        model = load(folder := download(options.model), options.weights)
         if options.adapters:
             add_adapters(model, options.adapters)
         capacity = model.config.context if options.capacity is None else options.capacity
         generator = Generator(model, capacity, options.temperature, options.top_p)
         chat(generator, Format(folder), messages, questions, options.tokens)
-
-    try:
-        folder = download(options.model)
-        run(load(folder, options.weights))
     except (OSError, ValueError) as error:
         raise SystemExit(error) from error
 

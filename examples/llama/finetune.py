@@ -80,17 +80,14 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--lr", type=float, default=2e-3)
     options = parser.parse_args(arguments)
     st.seed(0)
-
-    def run(model: Llama[E]) -> None:
+    try:
+        form = Format(folder := download(options.model))
+        samples = [as_sample(messages, form) for messages in read_conversations(options.conversations)]
+        model = load(folder, options.weights)
         adapters = model.adapt(options.rank)
         for epoch, loss in enumerate(train(model, samples, options.epochs, options.batch_size, options.lr), 1):
             st.save(adapters, options.adapters)
             print(f"epoch {epoch}: loss {loss:.3f}", flush=True)
-
-    try:
-        form = Format(folder := download(options.model))
-        samples = [as_sample(messages, form) for messages in read_conversations(options.conversations)]
-        run(load(folder, options.weights))
     except (OSError, ValueError) as error:
         raise SystemExit(error) from error
 

@@ -51,9 +51,12 @@ class Generator(Generic[E]):
             if tokens[:-1] != self._cached:
                 same = [old == new for old, new in zip(self._cached, tokens[:-1])]
                 del self._cached[[*same, False].index(False) :]
-            for start in range(len(self._cached), len(tokens), PIECE):
-                piece = tokens[start : start + PIECE]
-                token = int(self._following(dev.tensor([piece], (Batch, Time), dtype=i64), dev.tensor(start)))
-                self._cached += piece
-            tokens.append(token)
-            yield token
+            found = [self._read(tokens[at : at + PIECE]) for at in range(len(self._cached), len(tokens), PIECE)]
+            tokens.append(found[-1])
+            yield found[-1]
+
+    def _read(self, piece: list[int]) -> int:
+        """Add some tokens to the cache, and sample the next."""
+        token = self._following(dev.tensor([piece], (Batch, Time), dtype=i64), dev.tensor(len(self._cached)))
+        self._cached += piece
+        return int(token)

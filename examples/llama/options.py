@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from examples.llama.model import Llama, pretrained
-from shapetensor import bf16, f32, nn
+from shapetensor import Float, bf16, f32, nn
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-WEIGHTS = "f32", "bf16", "i8"
+WEIGHTS: dict[str, type[Float]] = {"f32": f32, "bf16": bf16, "i8": bf16}  # with the dtype of the activations
 
 
 def parser_with_model(description: str | None) -> argparse.ArgumentParser:
@@ -17,8 +17,7 @@ def parser_with_model(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def load(folder: Path, weights: str) -> Llama[f32] | Llama[bf16]:
-    """A model with one of the `WEIGHTS`. With those in `i8`, the activations and the cache are in `bf16`."""
-    if weights == "f32":
-        return pretrained(folder, f32)
-    return nn.quantize(pretrained(folder, bf16)) if weights == "i8" else pretrained(folder, bf16)
+def load(folder: Path, weights: str) -> Llama[Float]:
+    """A model with one of the `WEIGHTS`."""
+    model = pretrained(folder, WEIGHTS[weights])
+    return nn.quantize(model) if weights == "i8" else model
