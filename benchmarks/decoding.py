@@ -26,6 +26,10 @@ from .limits import measure_limits
 from .report import table
 
 
+def _bandwidth() -> float:
+    return measure_limits("cpu").bytes
+
+
 def _ours(generator: Generator[Any], prompt: list[int], count: int) -> float:
     next(tokens := generator.generate(prompt))
     start = perf_counter()
@@ -42,7 +46,7 @@ def _theirs(program: Path, model: Path, fill: int, count: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.decoding", description=__doc__)
     parser.add_argument("--model", default=MODEL, help="a folder, or a name on the Hugging Face hub")
-    parser.add_argument("--weights", nargs="+", choices=WEIGHTS, default=WEIGHTS)
+    parser.add_argument("--weights", nargs="+", choices=WEIGHTS, default=list(WEIGHTS))
     parser.add_argument("--llama-bench", type=Path)
     parser.add_argument("--gguf", nargs="+", type=Path, default=[], help="for each of the weights: F32, BF16 or Q8_0")
     parser.add_argument("--fill", nargs="+", type=int, default=[16, 1024])
@@ -51,23 +55,30 @@ def main() -> None:
     options = parser.parse_args()
     if len(options.gguf) != (len(options.weights) if options.llama_bench else 0):
         parser.error("--llama-bench goes with a --gguf file for each of the --weights")
-    bandwidth = measure_limits("cpu").bytes
-    lines = [
-        ["Weights", "Fill", "Tokens a second", "llama.cpp", "Ratio", f"Weights read, of {bandwidth / 1e9:.0f} GB/s"]
-    ]
+    lines = [["Weights", "Fill", "Tokens a second", "llama.cpp", "Ratio", "GB/s of weights", "Of the bandwidth"]]
     for number, weights in enumerate(options.weights):
-        model: Any = load(download(options.model), weights)
+        model = load(download(options.model), weights)
         size = sum(one.numpy().nbytes for one in (model.parameters() | model.buffers()).values())
         generator = Generator(model, model.config.context)
         for fill in options.fill:
             prompt = np.random.default_rng(0).integers(model.config.vocabulary, size=fill).tolist()
-            runs: list[Callable[[], float]] = [partial(_ours, generator, prompt, options.tokens)]
+            # On a shared machine the bandwidth changes from second to second, so it too takes its turns.
+            runs: list[Callable[[], float]] = [_bandwidth, partial(_ours, generator, prompt, options.tokens)]
             if options.llama_bench:
                 runs.append(partial(_theirs, options.llama_bench, options.gguf[number], fill, options.tokens))
             _ours(generator, prompt, 2)  # which compiles
-            ours, *theirs = map(median, zip(*([run() for run in runs] for _ in range(options.rounds))))
+            bandwidth, ours, *theirs = map(median, zip(*([run() for run in runs] for _ in range(options.rounds))))
             beside = [f"{theirs[0]:.0f}", f"{ours / theirs[0]:.2f}"] if theirs else ["", ""]
-            lines.append([weights, str(fill), f"{ours:.0f}", *beside, f"{ours * size / bandwidth:.0%}"])
+            lines.append(
+                [
+                    weights,
+                    str(fill),
+                    f"{ours:.0f}",
+                    *beside,
+                    f"{ours * size / 1e9:.0f}",
+                    f"{ours * size / bandwidth:.0%}",
+                ]
+            )
     print(table(lines))
 
 

@@ -75,6 +75,11 @@ class Lstm(nn.Module):
         return self.head(self.lstm(x)[0])
 
 
+def _from_numpy(array: Array) -> Tensor:
+    is_bf16 = array.dtype.name == "bfloat16"
+    return torch.from_numpy(array.view("i2")).view(torch.bfloat16) if is_bf16 else torch.from_numpy(array)
+
+
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if weight.is_mkldnn:
         return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
@@ -199,7 +204,7 @@ class Library:
 
     def expression(self, arrays: Arrays, spelling: Spelling, gradient: bool) -> Work:
         torch.set_grad_enabled(gradient)
-        inputs = [torch.from_numpy(arrays.pop(name)).to(self.device, copy=True) for name in spelling.inputs]
+        inputs = [_from_numpy(arrays.pop(name)).to(self.device, copy=True) for name in spelling.inputs]
         layer, function = spelling.layer("pytorch", nn).train(gradient), spelling.function("pytorch", _NAMES)
         layer.to(self.device).load_state_dict({name: torch.from_numpy(one) for name, one in arrays.items()}, False)
         if not gradient:
@@ -227,4 +232,4 @@ class Library:
 
 
 def _read(result: Any) -> list[Array]:
-    return [one.numpy(force=True) for one in leaves(result)]
+    return [(one.float() if one.dtype == torch.bfloat16 else one).numpy(force=True) for one in leaves(result)]

@@ -3,8 +3,10 @@
 from itertools import combinations
 from math import prod
 
+from ml_dtypes import bfloat16
+
 from ..row import Row
-from .expressions import Expression, uniform
+from .expressions import Draw, Expression, uniform
 
 # Ranks 1 to 4 at 16M elements, each with long axes and with short inner ones.
 _REDUCED_SHAPES = [
@@ -73,7 +75,21 @@ def products() -> list[Row]:
             seconds=0.3,
         )
         for size in (512, 1024, 2048, 4096)
+    ] + [
+        Expression("matmul", "x @ y").row(
+            f"matmul/bf16-{size}",
+            dict.fromkeys("xy", _in_bf16(uniform(size, size))),
+            runners=("jit", "eager", "torch", "jax"),
+            targets={"jit": 1.0},
+            tolerance=1e-2,
+            seconds=0.3,
+        )
+        for size in (512, 1024, 2048)
     ]
+
+
+def _in_bf16(draw: Draw) -> Draw:
+    return lambda rng: draw(rng).astype(bfloat16)
 
 
 def tiny_gradients() -> list[Row]:

@@ -148,3 +148,24 @@ def test_to_dtype_refuses_what_would_go_wrong():
     gradients = layer.to_dtype(st.bf16)(dev.ones((3,), dtype=st.bf16).trace()).sum().backward()
     with pytest.raises(st.DtypeError, match="weight became bf16 after the optimizer was made"):
         optimizer.update(gradients)
+
+
+def test_training_follows_the_loss_curve_of_f32():
+    def losses(precision):
+        st.seed(0)
+        model = nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 8))
+        optimizer, x = optim.AdamW(model, lr=3e-3), dev.sample_normal((256, 16))
+        labels = (x[:, :8] * x[:, 8:]).argmax(1)
+
+        @st.jit
+        def step():
+            with st.matmul_precision(precision):
+                loss = nn.cross_entropy(model(x.trace(train=True)), labels)
+            optimizer.update(loss.backward())
+            return loss.detach()
+
+        return [step().item() for _ in range(100)]
+
+    exact, found = losses(st.f32), losses(st.bf16)
+    np.testing.assert_allclose(found, exact, rtol=0.01)
+    assert found != exact and exact[-1] < exact[0] / 2
