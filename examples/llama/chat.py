@@ -46,6 +46,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--tokens", type=int, default=512, help="the most in a reply")
     parser.add_argument("--capacity", type=int, help="the most tokens in the conversation; all that the model takes")
     options = parser.parse_args(arguments)
+    if options.tokens < 1:
+        parser.error("--tokens is at least 1")
     messages = [Message(role="system", content=options.system)] if options.system else []
     questions = filter(None, map(str.strip, sys.stdin)) if options.question is None else [options.question]
     try:

@@ -79,6 +79,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--batch-size", type=int, default=4)
     parser.add_argument("--lr", type=float, default=2e-3)
     options = parser.parse_args(arguments)
+    if options.epochs < 1:
+        parser.error("--epochs is at least 1")
     st.seed(0)
     try:
         form = Format(folder := download(options.model))
