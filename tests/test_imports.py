@@ -58,7 +58,7 @@ def test_the_shape_rules_need_only_python():
 
 def test_importing_the_package_loads_no_optional_or_slow_dependency():
     loaded = subprocess.check_output([sys.executable, "-c", "import sys, shapetensor; print(*sys.modules)"], text=True)
-    assert "shapetensor.nn" in loaded.split()
+    assert "shapetensor.nn" in loaded.split() and "shapetensor.exporter.models" not in loaded.split()
     assert not {"cupy", "jax", "mpi4py", "mypy", "onnx", "pygls", "scipy", "torch"} & set(loaded.split())
 
 

@@ -3,11 +3,10 @@
 import linecache
 import traceback
 from pathlib import Path
-from sysconfig import get_path
 
 from ..tensor.origins import Origin
 
-_PACKAGE, _STANDARD = Path(__file__).parents[1], Path(get_path("stdlib"))
+_PACKAGE, _STANDARD = Path(__file__).parents[1], Path(traceback.__file__).parent
 
 
 class ExportError(RuntimeError):

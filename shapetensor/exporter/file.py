@@ -3,7 +3,6 @@
 import glob
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -124,18 +123,18 @@ def write(path: Path, body: Body, outputs: Sequence[str]) -> None:
     # No weights are written over: an earlier model needs its own until it is replaced, or for good if it was renamed.
     beside = (path.with_name(f"{path.name}{f'.{number}' * bool(number)}.data") for number in count())
     stale, data = _data_of(path), next(one for one in beside if not one.exists())
-    with ExitStack() as on_failure:
-        on_failure.callback(data.unlink, missing_ok=True)
+    try:
         with replacing(path) as temporary:
             if outside:
+                data.touch(path.stat().st_mode if path.exists() else 0o666)  # as private as the model
                 _write_beside(data, outside)
             for tensor, array in tensors:
                 if not tensor.external_data:
                     tensor.raw_data = array.tobytes()
             temporary.write_bytes(model.SerializeToString())
-        on_failure.pop_all()
-    for one in stale:
-        one.unlink()
+    finally:
+        for unused in {*stale, data} - {*_data_of(path)}:
+            unused.unlink(missing_ok=True)
 
 
 def _data_of(path: Path) -> list[Path]:

@@ -1,21 +1,16 @@
-"""`export`: one graph for all sizes, from traces that each hold for some.
+"""One graph for all sizes, from traces that each hold for some.
 
 Code takes short cuts at particular sizes, such as 1, so one trace says nothing about those that break its conditions.
 The function is therefore traced again just outside each trace's domain. Nearly always that gives what the usual
 graph does at such sizes, and the file then has only that graph. At sizes that no trace covers, it stops with an error.
 """
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from importlib.util import find_spec
 from operator import and_, or_
-from pathlib import Path
 from typing import Any
 
-from ..graph.tracer import CONTEXT, JitError
-from . import file
 from .domains import Domain, united
 from .errors import ExportError, place_of
 from .loops import branch
@@ -125,7 +120,7 @@ def _guarded(trace: Trace, domains: Sequence[Domain]) -> list[Wire]:
     return inputs
 
 
-def _model(call: Call) -> tuple[Body, list[str]]:
+def model(call: Call) -> tuple[Body, list[str]]:
     """The file's graph, and the names of its outputs."""
     variants = _variants(_explored(call, call.sizes))
     usual, *_ = variants
@@ -154,25 +149,3 @@ def _common(first: Wire, second: Wire) -> list[Any]:
         one if one is not None and other is not None and dimension(one) == dimension(other) else None
         for one, other in pairs
     ]
-
-
-def export(function: Callable[..., Any], path: str | os.PathLike[str], /, *examples: Any, **options: Any) -> None:
-    """Write a module or a function for inference as an ONNX file, all or nothing. It needs `shapetensor[onnx]`.
-
-    The tensors among the examples become the inputs, and their run-time names dynamic axes. Any other argument is a
-    constant. What the file could not do, at any size, is an `ExportError` that names the line.
-
-    >>> import onnx, pathlib, tempfile
-    >>> class Batch(st.Dim): ...
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     st.export(nn.Linear(4, 2), pathlib.Path(folder, "model.onnx"), dev.zeros((Batch(1), 4)))
-    ...     [node.op_type for node in onnx.load(pathlib.Path(folder, "model.onnx")).graph.node]
-    ['Gemm']
-    """
-    if not callable(function) or not isinstance(path, (str, os.PathLike)):
-        raise TypeError("export takes a module or a function, then the path, and then examples of the arguments")
-    if CONTEXT.capture is not None:
-        raise JitError("jit cannot export a model: call export() outside the jitted function")
-    if find_spec("onnx") is None:
-        raise ModuleNotFoundError('export needs the onnx package: pip install "shapetensor[onnx]"', name="onnx")
-    file.write(Path(path), *_model(Call(function, examples, options)))

@@ -53,6 +53,12 @@ def test_a_renamed_model_keeps_its_weights(small_files, tmp_path):
     assert before.items() < contents(tmp_path).items()
 
 
+def test_the_weights_are_as_private_as_the_model(small_files, tmp_path):
+    (tmp_path / "m.onnx").touch(0o600)
+    st.export(nn.Linear(200, 100), tmp_path / "m.onnx", X)
+    assert [one.stat().st_mode & 0o777 for one in tmp_path.iterdir()] == [0o600] * 2
+
+
 def test_without_onnx_the_error_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ModuleNotFoundError, match=r"shapetensor\[onnx\]"):
