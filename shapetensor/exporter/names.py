@@ -42,7 +42,7 @@ def _reached(label: str, item: Any, seen: set[int]) -> Iterator[tuple[str, objec
         inside = {label: item.__self__, "function": item.__func__}
     elif isinstance(item, partial):
         inside = {**dict(zip(of_arguments(item.func, len(item.args)), item.args)), **item.keywords, label: item.func}
-    elif isinstance(item, FunctionType) and not item.__globals__["__name__"].startswith("shapetensor."):
+    elif isinstance(item, FunctionType) and not str(item.__globals__.get("__name__")).startswith("shapetensor."):
         variables = inspect.getclosurevars(item)
         inside = {**variables.nonlocals, **variables.globals}
     elif isinstance(item, FunctionType):

@@ -56,6 +56,10 @@ def test_nested_arguments_are_inputs_and_others_constants(path):
         exported(np.ones((1, 2), "f"), np.ones((1, 1), "f"))
 
 
+def test_a_function_from_no_module(path):
+    Exported(eval("lambda x: x * 2", {}), path, rows(2, 3)).check(rows(1, 4))
+
+
 def test_arithmetic_on_sizes(path):
     def function(x):
         batch, time = x.shape
