@@ -64,6 +64,8 @@ def _reshape_index(shape: Sizes, source: Sizes, index: Index, ranges: Mapping[in
     pending, covered, axis = ZERO, 1, len(shape)
     for size in reversed(source):
         while not divides(size, covered):
+            if not axis:  # varying sizes may be equal without their formulas showing it
+                return None
             axis -= 1
             pending = weighted_sum([(pending, 1), (index[axis], covered)])
             covered *= shape[axis]

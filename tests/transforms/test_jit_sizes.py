@@ -215,6 +215,19 @@ def test_adaptive_pools_serve_images_of_other_sizes(outputs):
     assert traces(st.grad(lambda x: pool(x).square().sum()), images) == 2
 
 
+def test_a_norm_over_places_is_cut_into_parts_at_run_time():
+    norm = nn.GroupNorm(2, 16)
+    images = [(floats(2, 16, *shape),) for shape in [(66, 70), (72, 74), (80, 90), (70, 75)]]
+    assert traces(st.grad(lambda x: norm(x).tanh().sum()), images) <= 3
+
+
+def test_a_reshape_of_sizes_that_are_equal_by_a_condition():
+    traces(
+        lambda x, y: x.exp().reshape(y.shape) + y,
+        [(floats(2 * rows, columns), floats(2 * columns, rows)) for rows, columns in SHAPES],
+    )
+
+
 def test_one_arena_serves_all_sizes():
     allocator.give_back()
     jitted = st.jit(lambda x: (x @ x.T).tanh().sum())

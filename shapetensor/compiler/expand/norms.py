@@ -8,9 +8,10 @@ from math import prod
 
 from ...compounds.compound import Formula
 from ...primitives import elementwise as op
-from ...primitives.layout import broadcast, reshape, row_major
+from ...primitives.layout import broadcast, reshape, row_major, sliced, whole
 from ...primitives.reductions import reduce_mean, reduce_sum, reduced_shape
 from ...primitives.values import Sizes, Value
+from ...shapes.varying import of_sizes, varies
 
 _FEWEST_PLACES = 16
 _PART_BYTES = 128 << 10
@@ -25,13 +26,20 @@ def first_place(x: Value, affine: tuple[Value, ...], axes: Sizes) -> int:
     return first if axes and min(axes) < first < x.ndim and prod(x.shape[first:]) >= _FEWEST_PLACES else 0
 
 
+@of_sizes
+def _part_count(rows: int, places: int, size: int) -> int:
+    parts = 1
+    while size > parts * _PART_BYTES and rows % (2 * parts) == 0 and places >= 8 * parts * _FEWEST_PLACES:
+        parts *= 2
+    return parts
+
+
 def _in_parts(x: Value, first: int) -> tuple[Value, Sizes]:
     """`x` with a new axis of parts at `first`, and the axes that run through a part."""
-    parts, rows, size = 1, x.shape[first], prod(x.shape[1:]) * x.dtype.itemsize
-    while (
-        size > parts * _PART_BYTES and rows % (2 * parts) == 0 and prod(x.shape[first:]) >= 8 * parts * _FEWEST_PLACES
-    ):
-        parts *= 2
+    rows = x.shape[first]
+    parts = _part_count(rows, prod(x.shape[first:]), prod(x.shape[1:]) * x.dtype.itemsize)
+    if varies(parts):  # all the rows, by a formula that the parts divide
+        x = sliced(x, region=whole((*x.shape[:first], rows // parts * parts, *x.shape[first + 1 :])))
     split = reshape(x, (*x.shape[:first], parts, rows // parts, *x.shape[first + 1 :]))
     return split, tuple(range(first + 1, split.ndim))
 
