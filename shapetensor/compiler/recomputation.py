@@ -67,6 +67,16 @@ def _bytes(node: Node) -> int:
     return typical(node.size) * node.dtype.itemsize
 
 
+def _has_table(node: Node) -> bool:
+    """Whether a formula broadcasts a matrix, such as positions' embeddings. Inside a sum down the batch that would cut
+    the loops, and so the runs, which nothing may change that is chosen for `typical` sizes.
+    """
+    if node.primitive is None or node.primitive.kind is not Kind.ELEMENTWISE:
+        return False
+    own, *ranks = (sum(size != 1 for size in one.shape) for one in (node, *node.operands))
+    return any(1 < rank < own and one.shape[-1] != 1 for one, rank in zip(node.operands, ranks))
+
+
 class _Families:
     """Each large node's source: the one large array that it is a formula, a view or a padding of, or else itself."""
 
@@ -76,6 +86,7 @@ class _Families:
         self.uses: dict[int, list[tuple[int, Node]]] = defaultdict(list)  # by source: a user's position, and what of
         self._stored = [position for position, one in enumerate(nodes) if one.primitive and not is_inlinable(one)]
         self._written = [0]  # the bytes of the sources before each position
+        self._with_tables: set[int] = set()
         for position, node in enumerate(nodes):
             known = [one for one in node.operands if id(one) in self.sources]
             for one in known:
@@ -83,6 +94,7 @@ class _Families:
             source = self._source(node, known)
             if source is not None:
                 self.sources[id(node)] = source
+                self._with_tables.update([id(source)] * _has_table(node))
             self._written.append(self._written[-1] + (_bytes(node) if source is node and node.primitive else 0))
 
     def _source(self, node: Node, known: list[Node]) -> Node | None:
@@ -98,7 +110,7 @@ class _Families:
     def waits(self, key: int) -> list[_Wait]:
         """Where it pays to keep only this source."""
         uses, source, found = self.uses[key], self._nodes[self.positions[key]], list[_Wait]()
-        if source.primitive is None or source.dtype not in FLOATS:
+        if source.primitive is None or source.dtype not in FLOATS or key in self._with_tables:
             return found
         for number, ((start, _), (end, _)) in enumerate(pairwise(uses), 1):
             if self._written[end] - self._written[start + 1] >= _LONG_WAIT and self._pays(source, uses[number:], end):
