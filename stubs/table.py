@@ -52,7 +52,8 @@ def _either_way(rows: Iterable[str]) -> list[str]:
 
 def _broadcast(operation: Operation) -> Iterator[Case]:
     rows = [f"S, {NUMBER}", *[f"{NUMBER}, S"] * (operation.exposure == "function")]
-    if not operation.name.startswith("__r"):  # between two tensors, the left one's method is the one that runs
+    # Between two tensors, the left one's method is the one that runs.
+    if not operation.name.startswith("__r") or operation.name == "__rshift__":
         suffixes = (" ".join(dims(rank)) for rank in range(1, MAX_RANK))
         rows += ["S, S", *_either_way(["S, ", *(f"*Bs {suffix}, {suffix}" for suffix in suffixes)])]
         rows += _either_way(f"{pattern}, ?" for pattern in holding("One"))
@@ -220,7 +221,7 @@ TABLE: dict[Callable[..., Any], Cases] = {
     arrangements.repeat: partial(of_one_tensor, repeats=UNKNOWN),
     **dict.fromkeys((linalg.solve, linalg.cho_solve), _systems("A0 A0")),
     linalg.cross: related("S, S", "?, ?", axis=-1),
-    **dict.fromkeys((einsum.tensordot, arrangements.meshgrid), lambda operation: iter([Case(gives="?")])),
+    **dict.fromkeys((einsum.tensordot, arrangements.meshgrid, searches.bincount), lambda _: iter([Case(gives="?")])),
     searches.searchsorted: related("Any, S", f"Any, {NUMBER}", "*Bs Any, *Bs A0", "?, ?"),
     searches.interp: related("S, A0, A0", f"{NUMBER}, A0, A0", left=None, right=None),
     **dict.fromkeys((fft.frequencies, fft.half_frequencies), lambda operation: iter([Case({"n": _sizes(1)[0]})])),

@@ -142,7 +142,7 @@ def converted_type(ctx: MethodContext, reader: Reader) -> Type:
         is_float = isinstance(found, Instance) and found.type.has_base(full_name(Float))
         return made if is_float else map_parts(part, converted)
 
-    return converted(ctx.default_return_type)
+    return converted(ctx.type)
 
 
 def accepting(signature: CallableType, result: Type) -> CallableType:

@@ -188,10 +188,10 @@ class Module(Holder):
         move_cells(cells_in(self, Cell).values(), device)
         return self
 
-    def to_dtype(self, dtype: type[Float]) -> Self:
+    def to_dtype(self, dtype: type[Float]) -> Any:
         """Convert the float parameters and buffers, which keep their identity, and return this module.
 
-        Running statistics stay at least `f32`. Make the optimizer afterwards.
+        Running statistics stay at least `f32`. Make the optimizer afterwards. Only the plugin knows the result's type.
         """
         wide = [vars(module)[name] for module in self.modules().values() for name in module._wide_buffers]
         convert_cells(cells_in(self, Cell).values(), dtype, wide)
