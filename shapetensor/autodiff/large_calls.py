@@ -8,35 +8,38 @@ from typing import Any
 import numpy as np
 
 from ..compiler.expand import better_form
+from ..compiler.ir import span
 from ..compiler.simplification import counted
 from ..compiler.storage import is_inlinable
 from ..devices.numpy.scripts import script
 from ..devices.runners import Runner
+from ..dtypes import HALVES
 from ..graph.control import Control
 from ..graph.graph import Graph, applied
-from ..primitives.indexing import check_index, gather
-from ..primitives.layout import size_of, sliced
+from ..primitives.indexing import check_index, gather, scatter
+from ..primitives.layout import compact, size_of, sliced
 from ..primitives.primitive import Kind, pick
 from ..primitives.values import LARGE, Node, Value, as_node, hold
 from .calls import Call
+from .cotangents import AtIndices
 
 _PLAIN_NUMBERS = {"0.0", "0.5", "1.0", "2.0", "3.0", "6.0"}  # as text, which tells the two zeros apart
 _HUGE = 1e30
+_FEW_STEPS = 24
 
 
 class LargeCall(Call):
-    """Its derivative is deferred, and so fuses with those of its neighbours. It saves only what that cannot fuse."""
+    """A short derivative is deferred, to fuse with those of its neighbours. It saves only what that cannot fuse."""
 
     @staticmethod
     def suits(graph: Graph, is_live: bool) -> bool:
-        """Not if it has a loop, would keep a large constant alive, or would make a sparse cotangent dense."""
-        return not any(
-            node.size >= LARGE and any(node.array.strides)
-            if node.primitive is None
-            else isinstance(node.primitive, Control)
-            or (is_live and node.primitive in (sliced, gather) and 4 * node.size < node.operands[0].size)
-            for node in graph.nodes()
-        )
+        """Not if it has a loop or would keep a large constant alive, nor if it would spoil a cheaper derivative."""
+        nodes = graph.nodes()
+        is_view = all(node.primitive and node.primitive.kind is Kind.VIEW for node in nodes)
+        if is_live and (is_view or any(map(_is_part, nodes))):
+            return False
+        held = (span(node.shape, node.array.strides)[1] // node.dtype.itemsize for node in nodes if not node.primitive)
+        return max(held, default=0) < LARGE and not any(isinstance(node.primitive, Control) for node in nodes)
 
     def forward(self, example: Sequence[Value]) -> Callable[..., Sequence[Value]]:
         """From operands that are laid out as these, to an entry's values."""
@@ -62,15 +65,32 @@ class LargeCall(Call):
         nodes = [*graph.arguments, *graph.nodes()]
         places = {id(node): place for place, node in enumerate(nodes)}
         steps = [(node, [places[id(one)] for one in node.operands]) for node in nodes[len(graph.inputs) :]]
-        outputs = [places[id(node)] for node in graph.outputs]
+        outputs = [[places[id(one)] for one in _sparse_parts(node) or [node]] for node in graph.outputs]
 
-        def deferred(values: Sequence[Value]) -> Sequence[Value]:
+        def deferred(values: Sequence[Value]) -> Sequence[Any]:
             made = list(map(as_node, values))
             for node, operands in steps:
                 made.append(node.with_operands([made[place] for place in operands]))
-            return [made[place] for place in outputs]
+            found = ([made[place] for place in parts] for parts in outputs)
+            return [AtIndices(first, tuple(rest)) if rest else first for first, *rest in found]
 
-        return Runner(graph) if graph.effects else deferred
+        # Copying a node takes as long as storing `LARGE` elements, and fusing spares only one stored cotangent.
+        is_long = len(steps) > max(_FEW_STEPS, graph.inputs[0].size // LARGE) and max(map(len, outputs), default=1) == 1
+        return Runner(graph) if graph.effects or is_long else deferred
+
+
+def _is_part(node: Node) -> bool:
+    """Whether it reads a small part of a value, in a way whose cotangent would not be among the `_sparse_parts`."""
+    is_sparse = node.primitive is gather and node.operands[0].primitive is None and node.dtype not in HALVES
+    return node.primitive in (sliced, gather) and not is_sparse and 4 * node.size < node.operands[0].size
+
+
+def _sparse_parts(gradient: Node) -> Sequence[Node]:
+    """The updates and indices of a gradient that is zero elsewhere, so that many such are added up at once."""
+    if gradient.primitive is not scatter or not gradient.params["accumulate"]:
+        return ()
+    table = gradient.operands[0].array
+    return gradient.operands[1:] if table is not None and not compact(table).any() else ()
 
 
 def _is_compiled(graph: Graph, example: Sequence[Value]) -> bool:

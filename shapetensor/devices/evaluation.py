@@ -22,6 +22,11 @@ def settle(value: Value) -> Value:
     node = value.value if type(value) is Tracked else value
     if type(node) is not Node or node.trace is not None or (node.array is not None and node.size >= LARGE):
         return value
+    if node.array is None and node.size >= LARGE:
+        with RUNNING:
+            if node.array is None:
+                _evaluate([node])
+        return value
     return settle_all([value])[0]
 
 

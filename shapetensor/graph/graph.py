@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
@@ -145,18 +145,25 @@ class Graph:
 
     def structure(self) -> tuple[Hashable, list[Node]]:
         """What is equal for graphs that differ only in the elements of their leaves, and those leaves."""
-        roots, nodes = self.roots, self.arguments
-        nodes += in_order(roots, map(id, nodes))
-        number_of = dict(zip(map(id, nodes), count())).__getitem__
-        leaves = []
-        parts: list[Any] = [len(self.effects), *map(number_of, map(id, roots))]
-        for node in nodes:
-            if node.primitive is None:
+        numbers: dict[int, int] = {}
+        nodes, leaves = list[Node](), []
+        parts: list[Any] = [len(self.effects)]
+        # Nodes are numbered as they are met, in one pass, since every large eager operation comes here.
+        for node in chain([None], nodes):
+            if node is None:
+                operands: Sequence[Node] = (*self.inputs, *self.states, *self.roots)
+            elif node.primitive is None:
                 leaves.append(node)
                 parts.append((node.shape, node.strides, node.dtype, node.backend))
+                continue
             else:
-                params = node.params
+                params, operands = node.params, node.operands
                 if "origin" in params and not self.specialize:  # one program serves all the layers that are alike
                     params = {**params, "origin": None}
-                parts.append((node.primitive, *params.items(), *map(number_of, map(id, node.operands))))
-        return tuple(parts), leaves
+                parts.append((node.primitive, *params.items()) if params else node.primitive)
+            for operand in operands:
+                if (key := id(operand)) not in numbers:
+                    numbers[key] = len(nodes)
+                    nodes.append(operand)
+                parts.append(numbers[key])
+        return (len(self.inputs) + len(self.states), *parts), leaves

@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import shapetensor as st
 from shapetensor import linalg, nn
+from shapetensor.autodiff import cotangents
 from shapetensor.graph import tracer
+from shapetensor.primitives.indexing import scatter
 from shapetensor.tensor import scripts
 from tests.fuzzing.machines import Machine
 from tests.table import all_cases, checks
@@ -158,3 +160,11 @@ def test_a_large_call_treats_every_mix_of_tapes_as_its_body_does(name, monkeypat
         wanted_facts, wanted = observed(CASES[name], mix)
         assert facts == wanted_facts
         checks.assert_close(arrays, wanted, 1e-10 * CASES[name].tolerance)
+
+
+def test_many_lookups_in_a_large_table_have_one_dense_gradient(monkeypatch):
+    table, stored = dev.zeros((5000, 8)).trace(), []
+    loss = sum(table.take_along_axis(dev.tensor([[row] * 8, [2] * 8]), 0).sum() for row in range(20))
+    monkeypatch.setattr(cotangents, "scatter", lambda *given, **how: stored.append(1) or scatter(*given, **how))
+    counts = loss.backward().get(table).numpy()[:, 0]
+    assert counts[:21].tolist() == [1, 1, 21] + [1] * 17 + [0] and len(stored) == 1

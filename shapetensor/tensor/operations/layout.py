@@ -41,7 +41,7 @@ def permute(x: AnyTensor, axes: tuple[Axis, ...]) -> AnyTensor:
     return result(op.permute(x._value, positions(x.shape, axes)), dims, x)
 
 
-@operation(patterns.rearrange, script=False)
+@operation(patterns.rearrange)
 def rearrange(x: AnyTensor, pattern: str, /, **sizes: int | Dim | type[Dim]) -> AnyTensor:
     """Split, permute and merge axes by an einops pattern. Keywords give the sizes that the shape does not settle.
 
