@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any, Generic, Literal, TypeAlias
 
-from ..dtypes import f32
+from ..dtypes import f32, i32
 from ..primitives import elementwise as op
 from ..primitives.indexing import INDEX, gather, refusal, scatter, scatter_extreme
 from ..primitives.layout import concatenate, full, narrow, reshape
@@ -40,10 +40,10 @@ def _bags_of(offsets: Value, length: int, include_last_offset: bool) -> tuple[Va
     )
     kept(_refuse_offsets(stops < starts))
     kept(_refuse_offsets((first != 0) | (last != length)))
-    ended = scatter(full((length + 1,), 0, INDEX), full((bags,), 1, INDEX), _within(stops, length), accumulate=True)
-    return _within(running_sum(narrow(ended, 0, interval(0, length)), axis=0), max(bags - 1, 0)), reshape(
-        stops - starts, (bags, 1)
-    )
+    count = i32.numpy if bags < 2**31 else INDEX  # the threads pass these to each other
+    ended = scatter(full((length + 1,), 0, count), full((bags,), 1, count), _within(stops, length), accumulate=True)
+    owners = _within(running_sum(narrow(ended, 0, interval(0, length)), axis=0), max(bags - 1, 0))
+    return op.cast(owners, INDEX), reshape(stops - starts, (bags, 1))
 
 
 def _within(positions: Value, last: int) -> Value:

@@ -13,10 +13,12 @@ from ...compiler.rows import as_bits, variations
 from ...primitives.values import NumpyDtype
 from ...shapes.varying import of_sizes
 from . import memory
-from .code import BOOL, F64, I64, Code, Integer, Register, dot
+from .code import BOOL, F64, I64, Code, Integer, Register, Variable, dot
 from .conversions import convert, in_registers
 from .memory import SCALAR, Lanes
 from .operations import apply, fold_lanes
+
+_U64 = np.dtype(np.uint64)  # as which a negative index is too large
 
 
 class Frame(Protocol):
@@ -53,6 +55,7 @@ class Scope:
         self.vector_loop: int | None = None
         self.lanes = SCALAR
         self.ahead: dict[int, Integer] = {}  # for some loads, how many bytes further on to prefetch
+        self.picking: set[int] = set()  # the loads whose lanes pick from one row, and which prefetch the next
         self.padded: Collection[Buffer] = ()  # which have room for a power of two of elements
         self.varies = variations(kernel)
 
@@ -149,6 +152,9 @@ class Scope:
             word = frame.code.integer(frame.size(_word_of(detail[0], dtype)))
             return convert(word if dtype.kind in "biu" else word.viewed_as(F64), dtype)
         if operation == "load":
+            if position in self.picking and self.vector_loop == len(detail.strides) - 1:
+                ahead = self.offset(detail) + self.positions[self.vector_loop] + frame.size(detail.strides[-2])
+                memory.prefetch(memory.advance(frame.pointer(detail), dtype, ahead), self.lanes.width * dtype.itemsize)
             return self._load(detail, dtype, self.ahead.get(position))
         if operation == "position":
             stride = frame.size(0 if self.vector_loop is None else detail.strides[self.vector_loop])
@@ -161,9 +167,12 @@ class Scope:
     def _check(self, given: Register, size: Integer, wrap: bool) -> Register:
         """A position that is safe to use, whether or not the index was in range."""
         code, index = self.frame.code, convert(given, I64)
-        position = (index < 0).select(index + size, index) if wrap and given.dtype.kind == "i" else index
-        wild = (position < 0) | (position >= size)
-        reported = wild & self.lanes.mask(code) if wild.lanes > 1 and self.lanes.used is not None else wild
-        with code.when(code.any(reported)):
-            self.frame.report_index(fold_lanes("max", reported.select(index, -(2**63))), size)
-        return wild.select(0, position)
+        safe = Variable(index)
+        with code.when(code.any(index.viewed_as(_U64) >= code.integer(size).viewed_as(_U64)), rarely=True):
+            position = (index < 0).select(index + size, index) if wrap and given.dtype.kind == "i" else index
+            wild = (position < 0) | (position >= size)
+            reported = wild & self.lanes.mask(code) if wild.lanes > 1 and self.lanes.used is not None else wild
+            with code.when(code.any(reported)):
+                self.frame.report_index(fold_lanes("max", reported.select(index, -(2**63))), size)
+            safe.set(wild.select(0, position))
+        return safe.get()

@@ -15,7 +15,7 @@ from ..operands import kept
 # A product that fits 32 bits is exact in `f64`, and one that does not cannot wrap back into range there.
 # If it overflows and then meets a zero, the NaN converts to 0, which is right.
 _CARRIED_IN: dict[object, np.dtype[np.generic]] = {
-    **dict.fromkeys((reduce_sum, running_sum), i64.numpy),
+    reduce_sum: i64.numpy,
     **dict.fromkeys((reduce_product, running_product), f64.numpy),
 }
 _REFUSE = {
@@ -29,6 +29,9 @@ _REFUSE = {
 
 def exact_total(fold: Callable[..., Value], x: Value, *params: object) -> Value:
     """`fold(x, *params)`, which raises OverflowError where a sum or product of narrow integers would wrap."""
+    if fold is running_sum and x.dtype in NARROW_INTEGERS:  # a step that wraps moves against the sign of its term
+        totals = fold(x, *params)
+        return kept(totals + cast(_REFUSE[x.dtype]((totals < totals - x) != (x < 0)), x.dtype))
     if x.dtype not in NARROW_INTEGERS or fold not in _CARRIED_IN:
         return fold(x, *params)
     return narrowed(cast(fold(cast(x, _CARRIED_IN[fold]), *params), i64.numpy), x.dtype)

@@ -24,7 +24,6 @@ from .panels import transposed
 
 FEWEST = 4  # problems, along one axis
 _SHORTEST_RUN = 4  # elements that are worth turning
-_FAR, _ROWS_AHEAD = 256, 8  # rows this many elements apart are not fetched early unless asked for
 
 _Place: TypeAlias = tuple[Integer, Integer]
 
@@ -131,9 +130,6 @@ class Batch:
                 turn = frame.link(_turner(frame.target, dtype, self.width, is_read))
                 frame.call(turn, start, across, block.pointer((row, 0)), block.steps[1], size(extents[1]))
                 return
-            if abs(assumed(strides[0], _FAR)) >= _FAR and 0 < assumed(access.strides[self._across], 0) <= 2:
-                ahead = memory.advance(start, dtype, size(strides[0]) * _ROWS_AHEAD)
-                memory.prefetch(ahead, self.width * dtype.itemsize * access.strides[self._across])
             with self.code.loop(0, size(extents[1])) as column:
                 pointer = memory.advance(start, dtype, dot([column], [size(strides[1])]))
                 if is_read:

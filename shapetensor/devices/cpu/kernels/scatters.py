@@ -13,7 +13,8 @@ from ....shapes.varying import typical
 from ...llvm import memory
 from ...llvm.code import I64, Integer, Register, Variable, dot
 from ...llvm.loop_shapes import ceiling, vectors
-from ...llvm.operations import apply
+from ...llvm.memory import Lanes
+from ...llvm.operations import apply, fold_lanes
 from .chunks import chunk_count
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted
 from .streams import native_width, prefetching_scope
@@ -54,18 +55,22 @@ class _Writer:
         self.root = prefetching_scope(kernel, frame)
         self.root.hoist(self.everything)
 
-    def _row(self, update: Integer) -> Register:
-        scope, indirect = self.root.inside(0, update), self.store.access.indirect
+    def _row(self, update: Integer, lanes: Lanes) -> Register:
+        scope, indirect = self.root.inside(0, update, lanes), self.store.access.indirect
         positions, strides = [scope.value(at) for at, _ in indirect], [self.frame.size(by) for _, by in indirect]
         return self.code.integer(dot(positions, strides))
 
     def first_break(self, start: Integer, stop: Integer, follows: Callable[[Register, Register], Register]) -> Register:
         """The first update from `start` on whose row does not follow that of the one before it, or `stop`."""
-        position = Variable(self.code.integer(start))
-        with self.code.repeat() as leave:
+        code, position = self.code, Variable(self.code.integer(start))
+        with code.repeat() as leave:
             leave((at := position.get()) >= stop)
-            leave(~follows(self._row(at), self._row(at - 1)))
-            position.set(at + 1)
+            lanes = Lanes(self.native, code.minimum(code.integer(stop) - at, self.native))
+            breaks = ~(follows(self._row(at, lanes), self._row(at - 1, lanes)) & lanes.mask(code))
+            with code.when(found := code.any(breaks)):
+                position.set(at + fold_lanes("min", breaks.select(code.vector(range(self.native), I64), self.native)))
+            leave(found)
+            position.set(at + self.native)
         return position.get()
 
     def in_runs(self, begin: Register, end: Register) -> None:

@@ -58,6 +58,9 @@ def prefetching_scope(kernel: Kernel, frame: CpuFrame) -> Scope:
     """The scope outside all loops, in which the `distant_loads` ask for their memory early."""
     scope = Scope(frame, kernel)
     scope.ahead = dict.fromkeys(distant_loads(kernel), _AHEAD)
+    for at, (operation, _, _, load) in enumerate(kernel.code if len(kernel.extents) > 1 else ()):
+        if operation == "load" and len(load.indirect) == 1 and assumed(load.indirect[0][1], 0) == 1:
+            scope.picking |= {at} if not assumed(load.strides[-1], 1) and assumed(load.strides[-2], 1) else set()
     return scope
 
 
@@ -66,6 +69,13 @@ def _loops_apart(kernel: Kernel) -> int:
     access = kernel.stores[0].access
     last = span(kernel.extents[1:], access.strides[1:])[1] - 1
     return int(max(last, *(stride for _, stride in access.indirect)) < abs(sum(access.strides[:1])))
+
+
+def _has_short_rows(kernel: Kernel) -> bool:
+    """Whether masks can fill vectors from several rows, each of which would leave most lanes idle."""
+    most, (*_, rows, length) = memory.WIDEST_SHUFFLED_STRIDE, kernel.extents
+    are_near = all(0 <= assumed(one.strides[-2], -1) <= most and not one.indirect for one in kernel.accesses())
+    return are_near and assumed(length, most) < most < assumed(rows, most + 1)
 
 
 def emit_streaming(kernel: Kernel, frame: CpuFrame, threads: int) -> Emitted:
@@ -104,6 +114,8 @@ class _Writer:
             access = kernel.stores[0].access
             varying = any(self.root.varies[position] >> last & 1 for position, _ in access.indirect)
             return None if varying or not access.strides[last] else last
+        if last and not self.reduced and self.frame.target.vector_bytes == 64 and _has_short_rows(kernel):
+            return last - 1
         return vector_loop(kernel)
 
     def _is_contiguous(self, access: Access, loop: int) -> bool:

@@ -1,6 +1,6 @@
 """Repeating, padding and rotating."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 from ....primitives import elementwise as op
 from ....primitives.addresses import RANGES, spread, take
 from ....primitives.indexing import INDEX
-from ....primitives.layout import broadcast, concatenate, embed, full, iota, narrow, reshape, whole
+from ....primitives.layout import Region, assemble, broadcast, concatenate, embed, full, iota, narrow, reshape, whole
 from ....primitives.values import Value, hold
 from ....shapes.axes import position, positions
 from ....shapes.dims import Axes, Axis, ShapeError, Size
@@ -107,15 +107,28 @@ def pad(
         for at, before, _ in margins:
             region[at] = interval(before, before + value.shape[at])
         return result(embed(value, tuple(region), sizes_of(dims)), dims, x)
-    for at, before, after in margins:
-        size = value.shape[at]
+
+    def with_sides(piece: Value, region: Region, at: int, before: int, after: int) -> Iterator[tuple[Value, Region]]:
+        size = piece.shape[at]
         if mode == "constant":
-            sides = [broadcast(fill, (*value.shape[:at], n, *value.shape[at + 1 :])) for n in (before, after)]
+            sides = [broadcast(fill, (*piece.shape[:at], n, *piece.shape[at + 1 :])) for n in (before, after)]
         elif not size and before + after:
             raise ShapeError(f"cannot pad the empty axis {at} of {show(x.shape)} with its own elements")
         else:
-            sides = [_side(value, at, sources) for sources in _sources(size, before, after, mode)]
-        value = concatenate([*sides[:1] * bool(before), value, *sides[1:] * bool(after)], at)
+            sides = [_side(piece, at, sources) for sources in _sources(size, before, after, mode)]
+        for part, start in (
+            [(sides[0], 0)] * bool(before) + [(piece, before)] + [(sides[1], before + size)] * bool(after)
+        ):
+            yield part, (*region[:at], interval(start, start + part.shape[at]), *region[at + 1 :])
+
+    margins = [margin for margin in margins if margin[1] or margin[2]]
+    for first in range(0, len(margins), 2):  # one copy serves two axes; more would make too many corners
+        parts, shape = [(value, whole(value.shape))], list(value.shape)
+        for at, before, after in margins[first : first + 2]:
+            parts = [one for part in parts for one in with_sides(*part, at, before, after)]
+            shape[at] += before + after
+        pieces, regions = zip(*parts)
+        value = assemble(*pieces, regions=regions, shape=tuple(shape), overlap=False)
     return result(value, dims, x)
 
 
