@@ -171,8 +171,8 @@ class Code:
 
     predicts_branches = True
 
-    def __init__(self, *, converts_f16: bool = True) -> None:
-        self.converts_f16 = converts_f16
+    def __init__(self, *, converts_f16: bool = True, has_avx512: bool = False) -> None:
+        self.converts_f16, self.has_avx512 = converts_f16, has_avx512
         self.declarations: set[str] = set()
         self.streams = False  # whether it has stores that need a fence
         self._entry: list[str] = []
@@ -251,6 +251,18 @@ class Code:
             value = self.library(name, *scalars)
             result.set(self.emit(f"insertelement {result.get()}, {value}, {lane}", dtype, lanes))
         return result.get()
+
+    def by_register(self, function: Callable[..., Register], *arguments: Register) -> Register:
+        """A function of vectors, on each of AVX-512's registers that they take. LLVM would join their masks."""
+        lanes, native = max(one.lanes for one in arguments), 64 // arguments[0].dtype.itemsize
+        if not self.has_avx512 or lanes <= native:
+            return function(*arguments)
+        half = 1 << (lanes - 1).bit_length() - 1
+        low, high = (
+            self.by_register(function, *(one.shuffle(part) if one.lanes > 1 else one for one in arguments))
+            for part in (range(half), range(half, lanes))
+        )
+        return low.shuffle(range(lanes), high if high.lanes == half else high.shuffle([*range(high.lanes)] * 2))
 
     def any(self, flags: Register) -> Register:
         """Whether any lane is true."""

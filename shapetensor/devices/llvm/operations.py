@@ -17,10 +17,9 @@ from .transcendental import magnitude
 
 
 def _chain(first: Register, second: Register) -> Register:
-    product = first * second
-    if product.dtype.kind != "f":
-        return product
-    return (first.equals(0) | second.equals(0)).select(0, product)
+    if first.dtype.kind != "f":
+        return first * second
+    return first.code.by_register(lambda a, b: (a.differs(0) & b.differs(0)).select(a * b, 0), first, second)
 
 
 def _if_apart(first: Register, second: Register | int, usual: Register, otherwise: Callable[[], Register]) -> Register:

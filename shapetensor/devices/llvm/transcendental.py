@@ -85,38 +85,68 @@ def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     return total
 
 
+def _quick_polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+    """Takes its terms in pairs, which halves the wait for the result. For those whose terms fall quickly."""
+    square, pairs = x * x, [*zip(coefficients[::2], coefficients[1::2], strict=True)]
+    total, *earlier = [fma(x, high, low) for low, high in reversed(pairs)]
+    for pair in earlier:
+        total = fma(square, total, pair)
+    return total
+
+
 def at_most(x: Register, limit: float) -> Register:
     """Keeps NaN."""
     return (x > limit).select(limit, x)
 
 
+def _shifter(x: Register) -> Register:
+    """Adding this leaves no bits for a fraction, so the sum's low bits are the rounded number."""
+    return x.code.constant(1.5 * 2.0 ** _DIGITS[x.dtype], x.dtype)
+
+
 def _nearest_multiple(x: Register, parts: Sequence[float]) -> tuple[Register, Register]:
-    """The integer n and the rest r in x = n * sum(parts) + r."""
-    # Adding this leaves no bits for a fraction, so the sum's low bits are the rounded quotient.
-    shifter = x.code.constant(1.5 * 2.0 ** _DIGITS[x.dtype], x.dtype)
-    shifted = fma(x, 1 / math.fsum(parts), shifter)
-    multiple = shifted - shifter
+    """The integer n, plus the shifter, and the rest r in x = n * sum(parts) + r."""
+    shifted = fma(x, 1 / math.fsum(parts), _shifter(x))
+    multiple = shifted - _shifter(x)
     for part in parts:
         x = fma(multiple, -part, x)
-    return shifted.viewed_as(_BITS[x.dtype]) - shifter.viewed_as(_BITS[x.dtype]), x
+    return shifted, x
+
+
+def _integer(shifted: Register) -> Register:
+    return shifted.viewed_as(_BITS[shifted.dtype]) - _shifter(shifted).viewed_as(_BITS[shifted.dtype])
+
+
+def _scaled(x: Register, shifted: Register) -> Register:
+    """x * 2**n, rounded once. AVX-512 has an instruction for it."""
+    code, lanes = x.code, 64 // x.dtype.itemsize
+    if not code.has_avx512 or x.lanes % lanes:
+        half = (exponent := _integer(shifted)) >> 1  # two factors, since one cannot reach the subnormals or the largest
+        return x * _power_of_two(half, x.dtype) * _power_of_two(exponent - half, x.dtype)
+    name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype == F32 else 'd'}.512"
+    all_lanes, usual_rounding = code.constant(-1, np.dtype(f"i{lanes // 8}")), code.constant(4, I32)
+    return code.by_register(
+        lambda one, power: code.call(name, x.dtype, lanes, one, power, one, all_lanes, usual_rounding),
+        x,
+        shifted - _shifter(x),
+    )
 
 
 def _power_of_two(exponent: Register, dtype: np.dtype[Any]) -> Register:
     return ((exponent + _BIAS[dtype]) << _DIGITS[dtype]).viewed_as(dtype)
 
 
-def _exp_series(x: Register, first: int) -> Register:
-    return polynomial(x, [1 / math.factorial(power) for power in range(first, _EXP_TERMS[x.dtype])])
+def _small_expm1(x: Register) -> Register:
+    return fma(x * x, _quick_polynomial(x, [1 / math.factorial(power) for power in range(2, _EXP_TERMS[x.dtype])]), x)
 
 
 def _exponential(x: Register, doubling: float, reduced: Callable[[Register], tuple[Register, Register]]) -> Register:
-    """2 ** (x / doubling), given the integer n and the rest r that make it 2**n * exp(r)."""
+    """2 ** (x / doubling), given the shifted integer n and the rest r that make it 2**n * exp(r)."""
     # What underflows is kept out of the arithmetic, where some processors would take a hundred cycles on it.
-    vanishes = x < -(_BIAS[x.dtype] + _DIGITS[x.dtype] + 1) * doubling
-    exponent, rest = reduced(vanishes.select(0, at_most(x, (_BIAS[x.dtype] + 2) * doubling)))
-    half = exponent >> 1  # two factors, since one cannot reach the subnormals or the largest numbers
-    result = _exp_series(rest, 0) * _power_of_two(half, x.dtype) * _power_of_two(exponent - half, x.dtype)
-    return vanishes.select(0, result)
+    lowest = -(_BIAS[x.dtype] + _DIGITS[x.dtype] + 1) * doubling
+    bounded = at_most(x, (_BIAS[x.dtype] + 2) * doubling)
+    shifted, rest = reduced((bounded < lowest).select(lowest, bounded))
+    return _scaled((x < lowest).select(0, _small_expm1(rest) + 1.0), shifted)
 
 
 def exp(x: Register) -> Register:
@@ -125,15 +155,15 @@ def exp(x: Register) -> Register:
 
 def exp2(x: Register) -> Register:
     def reduced(bounded: Register) -> tuple[Register, Register]:
-        exponent, rest = _nearest_multiple(bounded, [1.0])
-        return exponent, rest * math.log(2)
+        shifted, rest = _nearest_multiple(bounded, [1.0])
+        return shifted, rest * math.log(2)
 
     return _exponential(x, 1, reduced)
 
 
 def _expm1_within_range(x: Register) -> tuple[Register, Register, Register]:
-    exponent, rest = _nearest_multiple(x, _LOG_2[x.dtype])
-    small = fma(rest * rest, _exp_series(rest, 2), rest)
+    shifted, rest = _nearest_multiple(x, _LOG_2[x.dtype])
+    exponent, small = _integer(shifted), _small_expm1(rest)
     half_scale = _power_of_two(exponent - 1, x.dtype)
     return fma(half_scale, small, half_scale - 0.5) * 2.0, exponent, small
 
@@ -189,10 +219,10 @@ def log1p(x: Register) -> Register:
 def erf(x: Register) -> Register:
     size = magnitude(x)
     near = size * polynomial(size * size, _ERF_NEAR[x.dtype])
-    exponent, rest = _nearest_multiple(
+    shifted, rest = _nearest_multiple(
         polynomial(at_most(size - 1.0, 3 if x.dtype == F32 else 5), _ERF_FAR[x.dtype]), _LOG_2[x.dtype]
     )
-    far = fma(-_exp_series(rest, 0), _power_of_two(exponent, x.dtype), 1.0)
+    far = fma(-1.0 - _small_expm1(rest), _power_of_two(_integer(shifted), x.dtype), 1.0)
     return x.code.intrinsic("copysign", (size >= 1).select(far, near), x)
 
 
@@ -200,13 +230,13 @@ def normal_cdf(x: Register) -> Register:
     """Far out, it also has the error of rounding x². Its `exp` is the density's, which `gelu`'s slope shares."""
     centre = _TAIL_CENTRE[x.dtype]
     inverse = x.code.constant(1, x.dtype) / (magnitude(x) + centre)
-    tail = polynomial(fma(inverse, -2 * centre, 1.0), _TAIL[x.dtype]) * inverse * exp(x * x * -0.5)
+    tail = _quick_polynomial(fma(inverse, -2 * centre, 1.0), _TAIL[x.dtype]) * inverse * exp(x * x * -0.5)
     return (x > 0).select(1.0 - tail, tail)
 
 
 def _sine(x: Register, quarter_turns: int, name: str) -> Register:
-    quadrant, rest = _nearest_multiple(x, _HALF_PI[x.dtype])
-    quadrant, square, terms = quadrant + quarter_turns, rest * rest, _SINE_TERMS[x.dtype]
+    shifted, rest = _nearest_multiple(x, _HALF_PI[x.dtype])
+    quadrant, square, terms = _integer(shifted) + quarter_turns, rest * rest, _SINE_TERMS[x.dtype]
     odd = polynomial(square, [(-1) ** term / math.factorial(2 * term + 1) for term in range(1, terms)])
     even = polynomial(square, [(-1) ** term / math.factorial(2 * term) for term in range(terms + 1)])
     value = (quadrant & 1).equals(0).select(fma(rest * square, odd, rest), even)

@@ -20,10 +20,11 @@ from ...llvm.operations import fold, identity
 from ...llvm.scope import Scope
 from .chunks import Units, chunk_count
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted
-from .streams import LIGHT, distant_loads, native_width
+from .streams import LIGHT, distant_loads, long_width, native_width
 
 _WIDEST_BLOCK = 2048  # columns, whose totals then stay in the nearest cache
 _NARROWEST_BLOCK = 256
+_LONG = 30  # a cheaper formula waits on memory
 _AHEAD = 4096  # bytes, at least
 _TOTALS_BYTES = 8 * _WIDEST_BLOCK
 
@@ -39,14 +40,17 @@ def emit_columns(kernel: Kernel, frame: CpuFrame, threads: int) -> Emitted:
     code, extents, cost = frame.code, kernel.extents, total_cost(kernel.code)
     *outer, along = kernel.kept_loops
     native, lines = native_width(kernel, frame), [extents[loop] for loop in outer]
-    width = native * (4 if cost <= LIGHT and assumed(extents[along], _WIDEST_BLOCK) >= 16 * native else 1)
+    scope, down = Scope(frame, kernel), kernel.reduced_loops[-1]
+    is_light = cost <= LIGHT and assumed(extents[along], _WIDEST_BLOCK) >= 16 * native
+    width = (
+        4 * native if is_light else long_width(scope, along, cost, native, is_folded=True) if cost >= _LONG else native
+    )
     wanted = chunk_count(kernel.size * (cost + 2) / 2 / native, threads)
     block = ceiling(extents[along], ceiling(smaller(wanted, threads), prod(lines)))
     narrowest = _NARROWEST_BLOCK // 4 if outer else _NARROWEST_BLOCK
     block = ceiling(smaller(larger(block, narrowest), _WIDEST_BLOCK), width) * width
     units = Units(lines, [ceiling(extents[along], block)], wanted)
 
-    scope, down = Scope(frame, kernel), kernel.reduced_loops[-1]
     for at in distant_loads(kernel):  # what is asked for ahead is the same place in the next rows
         run = RUN * kernel.code[at].detail.strides[down] * kernel.code[at].dtype.itemsize
         scope.ahead[at] = frame.size(run * ceiling(_AHEAD, max(abs(assumed(run, _AHEAD)), 1)))

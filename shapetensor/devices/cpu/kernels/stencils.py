@@ -16,9 +16,11 @@ from ...llvm.scope import Scope
 from ...llvm.transcendental import fma
 from .chunks import Units, chunk_count
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted
+from .streams import long_width
 
 _MOST_SUMS = 14
 _MOST_TAPS = 7  # of the last summed loop, that are written out
+_LONG_FORMULA = 30
 _LONGEST_CHAIN = 256  # terms that are added one after the other
 
 
@@ -26,8 +28,9 @@ def emit_stencil(
     kernel: Kernel, frame: CpuFrame, threads: int, windows: Access, factors: Access, total: int
 ) -> Emitted:
     """Write a kernel that has `stencil_operands`."""
-    chunks = _Writer(kernel, frame, windows, factors, total).write(threads)
-    return Emitted(frame.finish(), chunks, SCRATCH_HEADER + _MOST_SUMS * frame.target.vector_bytes)
+    writer = _Writer(kernel, frame, windows, factors, total)
+    chunks = writer.write(threads)
+    return Emitted(frame.finish(), chunks, SCRATCH_HEADER + _MOST_SUMS * writer.width * writer.dtype.itemsize)
 
 
 class _Writer:
@@ -42,6 +45,10 @@ class _Writer:
         self.block = self._block()
         self.cells = list(product(*map(range, self.block.values())))
         self.sums = memory.advance(frame.parameter("scratch"), BOOL, SCRATCH_HEADER)
+        self.root, self.width = Scope(frame, kernel), self.whole.width  # in which the rest of the kernel runs
+        if frame.specialize and (cost := total_cost(kernel.code)) >= _LONG_FORMULA:
+            wide = long_width(self.root, self.along, cost, self.width, is_folded=False)
+            self.width = wide if assumed(kernel.extents[self.along], 1) % wide == 0 else self.width
 
     def _block(self) -> dict[int, int]:
         """How many results along each loop share the factors: some of one loop, and perhaps all of another."""
@@ -63,16 +70,16 @@ class _Writer:
 
     def write(self, threads: int) -> int:
         """Write the kernel, and return the number of chunks."""
-        kernel, code, size, width = self.kernel, self.code, self.frame.size, self.whole.width
+        kernel, code, size, width = self.kernel, self.code, self.frame.size, self.width
         extents, lines = kernel.extents, [loop for loop in self.outer if loop not in self.block]
         results = prod(extents[loop] for loop in kernel.kept_loops)
-        wanted = chunk_count((kernel.size + results * total_cost(kernel.code)) / 2 / width, threads)
+        wanted = chunk_count((kernel.size + results * total_cost(kernel.code)) / 2 / self.whole.width, threads)
         blocks = [ceiling(extents[loop], count) for loop, count in self.block.items()]
         parts = ceiling(wanted, prod(blocks) * prod(extents[loop] for loop in lines))
         run = ceiling(extents[self.along], parts * width) * width
         units = Units([extents[loop] for loop in lines], [*blocks, ceiling(extents[self.along], run)], wanted)
 
-        scope = Scope(self.frame, kernel)
+        scope = self.root
         scope.hoist(store.value for store in kernel.stores)
         with units.of_this_chunk(self.frame) as (*positions, part):
             for loop, position in zip(lines, positions):
@@ -86,15 +93,18 @@ class _Writer:
             stop = code.minimum(start + length, size(extents[self.along]))
             for column, lanes in vectors(code, start, stop, size(extents[self.along]), width):
                 inner = scope.inside(self.along, column, lanes)
-                self._add_up({**inner.positions, **corner}, lanes)
+                with code.loop(0, width, self.whole.width) as offset:
+                    at = {**inner.positions, **corner, self.along: column + offset}
+                    self._add_up(at, lanes._replace(width=self.whole.width), offset)
                 self._finish(inner, firsts, corner)
         return units.chunks
 
-    def _add_up(self, at: dict[int, Integer], lanes: Lanes) -> None:
-        """Leave a block's sums in scratch memory."""
+    def _add_up(self, at: dict[int, Integer], lanes: Lanes, offset: Integer) -> None:
+        """Leave one vector of a block's sums in scratch memory."""
         kernel, code, size = self.kernel, self.code, self.frame.size
         zero = code.constant(0, self.dtype).spread(self.whole.width)
-        totals, places = [Variable(zero) for _ in self.cells], [self._place(at) for at in range(len(self.cells))]
+        totals, first_place = [Variable(zero) for _ in self.cells], memory.advance(self.sums, self.dtype, offset)
+        places = [memory.advance(first_place, self.dtype, cell * self.width) for cell in range(len(totals))]
         is_long = prod(kernel.extents[loop] for loop in kernel.reduced_loops) > _LONGEST_CHAIN
         for place in places * is_long:
             memory.store(place, self.dtype, zero, self.whole)
@@ -149,12 +159,11 @@ class _Writer:
             for loop, count in self.block.items():
                 position = loops.enter_context(self.code.loop(firsts[loop], corner[loop] + count))
                 scope, number = scope.inside(loop, position), number * count + position - corner[loop]
-            total = memory.load(self._place(number), self.dtype, self.whole)
+            total = memory.load(
+                memory.advance(self.sums, self.dtype, number * self.width), self.dtype, Lanes(self.width)
+            )
             scope.values[self.total] = convert(total, self.kernel.code[self.total].dtype)
             scope.store(self.kernel.stores)
-
-    def _place(self, number: Integer) -> Register:
-        return memory.advance(self.sums, self.dtype, number * self.whole.width)
 
     def _element(self, operand: Access, at: dict[int, Integer]) -> Register:
         offset = dot(list(at.values()), [self.frame.size(operand.strides[loop]) for loop in at])

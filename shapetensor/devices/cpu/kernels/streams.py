@@ -44,6 +44,29 @@ def native_width(kernel: Kernel, frame: CpuFrame) -> int:
     return frame.target.vector_bytes // (8 if has_doubles(kernel) else 4)
 
 
+def _is_contiguous(scope: Scope, loop: int) -> bool:
+    return all(
+        access.strides[loop] in (0, 1) and not any(scope.varies[at] >> loop & 1 for at, _ in access.indirect)
+        for access in scope.kernel.accesses()
+    )
+
+
+def long_width(scope: Scope, loop: int, cost: int, native: int, *, is_folded: bool) -> int:
+    """A long formula waits on its own results, unless it works on several registers at once.
+
+    The longer code is worth compiling only for much work.
+    """
+    kernel = scope.kernel
+    extent, work = kernel.extents[loop], assumed(kernel.whole_size, 0) or assumed(kernel.size, _MUCH_WORK)
+    if cost not in _LONG or work < _MUCH_WORK or not _is_contiguous(scope, loop):
+        return native
+    if typical(extent) >= 64 * native or divides(4 * native, extent):
+        return 4 * native
+    is_known = isinstance(scope.frame.size(extent), int) and not (kernel.reduced[loop] or kernel.may_raise)
+    counts = (2,) if is_folded else (3, 2)  # LLVM would carry three registers around a loop lane by lane
+    return native * next((count for count in counts if is_known and extent % (count * native) == 0), 1)
+
+
 def distant_loads(kernel: Kernel) -> list[int]:
     """The loads that run along a buffer too large to be cached. The hardware alone fetches it too late.
 
@@ -118,23 +141,16 @@ class _Writer:
             return last - 1
         return vector_loop(kernel)
 
-    def _is_contiguous(self, access: Access, loop: int) -> bool:
-        return access.strides[loop] in (0, 1) and not any(self.root.varies[at] >> loop & 1 for at, _ in access.indirect)
-
     def _width(self, loop: int, cost: int) -> int:
         if loop != self.along:
             return 1
         extent, wide = self.kernel.extents[loop], 4 * self.native
-        contiguous = all(self._is_contiguous(access, loop) for access in self.kernel.accesses())
-        several = cost <= LIGHT and contiguous
+        several = cost <= LIGHT and _is_contiguous(self.root, loop)
         several = several and (
             typical(extent) >= 4 * wide if self.kernel.reduced[loop] else assumed(self.terms, 8) >= 8
         )
-        # A long formula likewise waits on its own results. The longer code is worth compiling only for much work.
-        filled = typical(extent) >= 16 * wide or divides(wide, extent)
-        work = assumed(self.kernel.whole_size, 0) or assumed(self.kernel.size, _MUCH_WORK)
-        long = contiguous and filled and cost in _LONG and work >= _MUCH_WORK
-        return min(power_of_two_from(assumed(extent, wide)), wide if several or long else self.native)
+        width = wide if several else long_width(self.root, loop, cost, self.native, is_folded=bool(self.reduced))
+        return min(power_of_two_from(assumed(extent, wide)), width)
 
     def write(self, threads: int) -> int:
         """Write the kept loops of one chunk, and return the number of chunks."""
