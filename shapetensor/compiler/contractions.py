@@ -58,7 +58,9 @@ def lower_contraction(memory: Memory, node: Node, lanes: int) -> tuple[View, Ker
     for side in (side for side in (0, 1) if any(domain[axis] > 1 for axis in own[side])):
         scalars, vectors = accesses[1 - side], accesses[side]
         strides = body.axis_strides(scalars)
-        rows = by_stride(own[1 - side], strides)
+        # The taps of a weight's gradient stay behind its channels, so that it is a plain matrix to transpose.
+        has_taps = overlaps(scalars, body.extents) and not batch and max(own[side]) < min(own[1 - side], default=0)
+        rows = own[1 - side] if has_taps else by_stride(own[1 - side], strides)
         outside = _outside([axis for axis in rows if domain[axis] > 1], batch, strides)
         columns = by_stride(own[side], body.axis_strides(vectors))
         outside = _outside([axis for axis in columns if domain[axis] > 1], batch, body.axis_strides(vectors)) + outside

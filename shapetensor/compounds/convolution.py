@@ -48,7 +48,9 @@ def correlate(x: Value, y: Value, /, *, geometry: Geometry) -> Value:
     """A convolution's input and the cotangent of its output, to the cotangent of its weight."""
     patches, filters, output = _labels(geometry)
     grouped = _grouped(y, 1, geometry.groups)
-    return _merged(contract(_patches(x, geometry), grouped, spec=f"{patches},{output}->{filters}"), 0, geometry.groups)
+    found = contract(_patches(x, geometry), grouped, spec=f"{patches},{output}->{filters}")
+    # An optimizer that turned it as it read would have only the few taps to fill its vectors with.
+    return _merged(row_major(found) if prod(geometry.kernel) > 1 else found, 0, geometry.groups)
 
 
 class _Phase(NamedTuple):
@@ -84,10 +86,12 @@ def convolve_transposed(y: Value, weight: Value, /, *, geometry: Geometry) -> Va
     y, weight = _grouped(y, 1, groups), _grouped(weight, 0, groups)
     leading = (*y.shape[: -spatial - 1], weight.shape[-spatial - 1])
 
+    # With the channels last, the result has them last too, and each phase reads only its own taps.
+    if prod(geometry.kernel) > 1 and max(geometry.stride) > 1 and groups == 1:
+        weight = move_axis(row_major(move_axis(weight, -spatial - 1, -1)), -1, weight.ndim - spatial - 1)
+
     if geometry.kernel == geometry.stride and max(geometry.dilation) == 1:  # the windows tile the input
         interleaved = patches[: -2 * spatial] + "".join(map(str.__add__, places, taps))
-        if prod(geometry.kernel) > 1:  # so that the result has its channels last
-            weight = move_axis(row_major(move_axis(weight, -spatial - 1, -1)), -1, weight.ndim - spatial - 1)
         tiles = contract(y, weight, spec=f"{output},{filters}->{interleaved}")
         padded = reshape(tiles, (*leading, *extents(geometry.spans())))
         return _merged(

@@ -77,11 +77,11 @@ def _folded(fold: Fold, windows: Value, axes: Sizes, members: Value | None) -> V
 @Compound
 def pool(x: Value, /, *, fold: Fold, geometry: Geometry, margins: Sizes) -> Value:
     """The fold of each window. Padding is left out, but for a mean's zeros within `margins` of the input."""
-    padded = cover(op.widen(x) if fold is reduce_mean else x, geometry.spans())
+    windows, axes = _windows(cover(op.widen(x) if fold is reduce_mean else x, geometry.spans()), geometry)
     if fold is not reduce_mean and _is_padded(geometry, (0,) * len(margins)):
-        padded = padded + _padding(geometry, _NEUTRAL[fold], x.dtype)
+        windows = windows + _windows(_padding(geometry, _NEUTRAL[fold], x.dtype), geometry)[0]
     members = _members(geometry, margins) if _is_padded(geometry, margins) else None
-    return op.cast(_folded(fold, *_windows(padded, geometry), members), x.dtype)
+    return op.cast(_folded(fold, windows, axes, members), x.dtype)
 
 
 @Compound

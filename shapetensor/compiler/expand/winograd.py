@@ -29,6 +29,8 @@ _POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5), 8: (0, 1, -1, 0.5, -
 _LONGEST_SQUARE = 6  # errors multiply over the axes
 _FEWEST_CHANNELS = 16
 _BLOCK = 32  # output channels
+_CACHED = 1 << 19  # elements
+_CACHED_PAIRS = 4096
 _RUN = 32  # tiles of a line
 
 
@@ -65,6 +67,7 @@ class _Tiling(NamedTuple):
     dilation: Sizes
     taps: int
     side: int
+    pairs: int  # of channels
 
     def counts(self) -> Sizes:
         """The extents of `x` and `y`."""
@@ -86,8 +89,12 @@ class _Tiling(NamedTuple):
         return text if self.outputs[1:] else text.replace("i", "").replace("p", "")
 
     def layout(self) -> str:
-        """The axes of transformed tiles, but for their channels. Long rows each stay together."""
-        return self.labels("nijxpyq" if self.outputs[1:] and self.outputs[1] <= 6 * self.side else "nxijpyq")
+        """The axes of transformed tiles, but for their channels.
+
+        Long rows each stay together, if the filters are few enough to stay in the cache from one to the next.
+        """
+        is_whole = self.outputs[1:] and (self.pairs > _CACHED_PAIRS or self.outputs[1] <= 6 * self.side)
+        return self.labels("nijxpyq" if is_whole else "nxijpyq")
 
     def mixed(self, x: Value, labels: str, order: str, matrix: Array) -> Value:
         """`x` with its labelled axes in another order, and the matrix applied along `i` and `j`."""
@@ -121,15 +128,16 @@ def _tiling(x: Value, channels: Sizes, geometry: Geometry, *, turned: bool = Fal
     ):
         return None
     if not turned:
-        return _Tiling(geometry.outputs, geometry.before, geometry.dilation, taps, side)
+        return _Tiling(geometry.outputs, geometry.before, geometry.dilation, taps, side, prod(channels))
     before = tuple([(taps - 1) * gap - pad for gap, pad in zip(geometry.dilation, geometry.before)])
-    return _Tiling(geometry.inputs, before, geometry.dilation, taps, side)
+    return _Tiling(geometry.inputs, before, geometry.dilation, taps, side, prod(channels))
 
 
 @of_sizes
 def _best_side(batch: int, first: int, second: int, taps: int, dilation: Sizes, *outputs: int) -> int:
     lengths = [length for length in _POINTS if length > taps and (length <= _LONGEST_SQUARE or not outputs[1:])]
-    tilings = [_Tiling(outputs, (), dilation, taps, side) for side in (0, *(length + 1 - taps for length in lengths))]
+    sides = 0, *(length + 1 - taps for length in lengths)
+    tilings = [_Tiling(outputs, (), dilation, taps, side, first * second) for side in sides]
     return min(tilings, key=lambda tiling: _cycles(tiling, batch, first, second)).side
 
 
@@ -172,8 +180,16 @@ def _correlate(x: Value, y: Value, tiling: _Tiling) -> Value:
     transforms, layout = _transforms(tiling.side, tiling.taps), tiling.layout()
     inputs = tiling.tiles(x, tiling.before, transforms.inputs)
     cotangents = tiling.tiles(y, (0,) * len(tiling.before), transforms.outputs)
-    products = contract(inputs, cotangents, spec=tiling.labels(f"{layout}c,{layout}o->ijco"))
-    return row_major(move_axis(tiling.mixed(products, "ijco", "cijo", transforms.filters[:, ::-1].T), -1, 1))
+    # A result that is far larger than its factors is made in blocks, which are done with while they are in the cache.
+    count, points, blocks = x.shape[1], len(transforms.inputs) ** len(tiling.before), 1
+    while count * y.shape[1] * points > blocks * _CACHED and count % (2 * blocks * _BLOCK) == 0:
+        blocks *= 2
+    blocks = blocks if blocks > 1 and 4 * tiling.tile_count(x.shape[0]) <= count else 1
+    inputs = move_axis(reshape(inputs, (*inputs.shape[:-1], blocks, count // blocks)), -2, 0)
+    inputs = row_major(inputs) if blocks > 1 else inputs
+    products = contract(inputs, cotangents, spec=tiling.labels(f"b{layout}c,{layout}o->bijco"))
+    filters = tiling.mixed(products, "bijco", "bcijo", transforms.filters[:, ::-1].T)
+    return row_major(move_axis(reshape(filters, (count, *filters.shape[2:])), -1, 1))
 
 
 def convolution_form(x: Value, weight: Value, geometry: Geometry) -> Formula | None:

@@ -1,7 +1,9 @@
 """Element-wise kernels that read an array across its rows: it is turned block by block in scratch memory."""
 
+from math import prod
+
 from ....compiler.costs import total_cost
-from ....compiler.ir import Access, Kernel
+from ....compiler.ir import Access, Kernel, span
 from ....shapes.varying import assumed, varies
 from ...llvm import memory
 from ...llvm.code import BOOL
@@ -17,6 +19,7 @@ from .tiles import Tile
 
 _SIDE = 64
 _SHORTEST = 8
+_AHEAD = 4  # blocks
 
 
 def crossing_loop(kernel: Kernel, load: Access) -> int | None:
@@ -43,6 +46,16 @@ def crossing_loads(kernel: Kernel) -> tuple[int, list[int]] | None:
         if one.operation == "load" and (down := crossing_loop(kernel, one.detail)) is not None:
             found.setdefault(down, []).append(position)
     return next(iter(found.items()), None) if varies(kernel.size) or kernel.size >= _SIDE * _SIDE // 4 else None
+
+
+def _scattered_bytes(kernel: Kernel, load: Access, outer: int, down: int) -> int:
+    """The length of each block, if they are short runs of memory with such gaps that the hardware would wait for each."""
+    extents, strides = (kernel.extents[down], kernel.extents[-1]), (1, load.strides[-1])
+    if varies(*extents, *strides, load.strides[outer]) or max(extents) > _SIDE or load.buffer is None:
+        return 0
+    length = span(extents, strides)[1]
+    is_scattered = length == prod(extents) and load.strides[outer] > 2 * length
+    return length * load.buffer.dtype.itemsize if is_scattered and length <= _SIDE * _SHORTEST else 0
 
 
 def emit_transposing(kernel: Kernel, frame: CpuFrame, threads: int, down: int, loads: list[int]) -> Emitted:
@@ -72,6 +85,9 @@ def emit_transposing(kernel: Kernel, frame: CpuFrame, threads: int, down: int, l
             pack = frame.link(packer(frame.target, frame.specialize, tile, *layout))
             turned[position] = memory.advance(frame.parameter("scratch"), BOOL, used)
             source = scope.inside(down, top).inside(along, left).address(access, dtype)[0]
+            if others and (length := _scattered_bytes(kernel, access, others[-1], down)):
+                later = memory.advance(source, dtype, size(_AHEAD * access.strides[others[-1]]))
+                memory.prefetch(later, length)
             frame.call(pack, source, turned[position], right - left, bottom - top)
             used += _SIDE * columns * dtype.itemsize
         with code.loop(top, bottom) as row:
