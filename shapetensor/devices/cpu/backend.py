@@ -25,6 +25,7 @@ from .kernels.running_totals import scan_kernel
 from .passes.bands import Band, in_bands
 from .passes.cache_bypass import mark_streamed
 from .passes.courses import in_courses
+from .passes.foresight import give_errands
 from .passes.invariants import hoisted, packed
 from .passes.masked_keys import up_to_last_seen
 from .passes.operand_copies import straightened
@@ -78,6 +79,7 @@ def _lowered(
     emitter = Emitter(target, graph.specialize)
     for step in [*steady, *steps]:
         passes.emit(step, emitter, threads)
+    give_errands(steps, passes.emitted, threads)
     return planned, steps, passes.emitted, passes.bands
 
 

@@ -13,6 +13,7 @@ from ...shapes.varying import Varying, assumed, varies
 from ..llvm.loop_shapes import ceiling
 from ..table import ARENA, Slots
 from .kernels.control import Pause
+from .kernels.errands import LINE
 from .kernels.frame import Emitted, Routine, anchors, buffers_of, pointers_of
 from .passes.bands import Band
 from .runner import Place, callback
@@ -81,7 +82,14 @@ class Linker:
         for buffer, start in pointers:
             slot, offset = place(buffer)
             arguments += [slot, offset + start * real_dtype(buffer.dtype).itemsize]
-        return self._code[routine.text].address, self._kept([*arguments, *map(self._word, routine.words)])
+        words = [*map(self._word, routine.words)]
+        if errands := self._emitted[step].errands:
+            listed = [len(errands)]
+            for buffer, start, length in errands:
+                slot, offset = place(buffer)
+                listed += [slot, offset + start, ceiling(length, self._emitted[step].tiles * LINE) * LINE]
+            words[0] = self._kept(listed)
+        return self._code[routine.text].address, self._kept([*arguments, *words])
 
     def _word(self, word: int | Routine | Work) -> int:
         """A step that a loop calls has a table of its own buffers."""

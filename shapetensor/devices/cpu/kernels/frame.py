@@ -9,7 +9,7 @@ of the entries of the steps that it calls.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ....compiler.ir import Access, Buffer, Kernel
 from ....compiler.memory import Work
@@ -68,7 +68,7 @@ class CpuFrame:
     """A routine that is being written."""
 
     def __init__(self, target: Target, specialize: bool, starts: Anchors | None = None) -> None:
-        self.code = Code(converts_f16=target.converts_f16)
+        self.code = Code(converts_f16=target.converts_f16, has_avx512=target.vector_bytes == 64)
         self.target, self.specialize = target, specialize
         self.arguments = self.parameter("arguments")
         self._anchors = starts or {}
@@ -136,10 +136,23 @@ class CpuFrame:
         return Routine(text, frozenset(self.code.declarations), tuple(self._words))
 
 
+class Stretch(NamedTuple):
+    """A run of a buffer's bytes."""
+
+    buffer: Buffer
+    start: int
+    length: int
+
+
 @dataclass(frozen=True)
 class Emitted:
-    """A kernel's routine, how many chunks it is run in, and the scratch memory that each needs."""
+    """A kernel's routine, how many chunks it is run in, and the scratch memory that each needs.
+
+    Before each of its `tiles`, a product fetches a share of its `errands`.
+    """
 
     routine: Routine
     chunks: int
     scratch_bytes: int = 0
+    tiles: int = 0
+    errands: tuple[Stretch, ...] = ()

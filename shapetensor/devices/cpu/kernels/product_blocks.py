@@ -136,7 +136,7 @@ class Blocking:
         self.blocks, self.block, self.groups = _cut(
             tile, columns, self.tiles, batches, self.panel_size, self.term_blocks, self.packs, wanted, threads
         )
-        self.all_blocks = batches * self.blocks
+        self.all_blocks, self.calls = batches * self.blocks, batches * self.panels * self.tiles * self.term_blocks
         self.group, self.units = ceiling(self.tiles, self.groups), self.all_blocks * self.groups
         self.chunks = smaller(wanted, self.units)
         self._lay_out_scratch()

@@ -19,6 +19,7 @@ from ...llvm.code import BOOL, I64, Integer, Register, Variable, dot
 from ...llvm.loop_shapes import unravel, vectors
 from ...llvm.memory import SCALAR, Lanes
 from ...llvm.scope import Scope
+from .errands import WORTH_ERRANDS, Errands
 from .factors import Factor
 from .frame import SCRATCH_HEADER, CpuFrame, Emitted
 from .lookahead import Lookahead
@@ -33,8 +34,9 @@ _LONG_FORMULA = 20
 def emit_product(kernel: Kernel, frame: CpuFrame, threads: int, resident: bool) -> Emitted:
     """Write a tiled kernel."""
     blocking = Blocking(kernel, frame.target, frame.specialize, threads, resident)
-    _Writer(kernel, frame, blocking, Lookahead(kernel, blocking, frame.specialize, resident)).write()
-    return Emitted(frame.finish(), blocking.chunks, blocking.scratch_bytes)
+    writer = _Writer(kernel, frame, blocking, Lookahead(kernel, blocking, frame.specialize, resident))
+    writer.write()
+    return Emitted(frame.finish(), blocking.chunks, blocking.scratch_bytes, blocking.calls if writer.errands else 0)
 
 
 class _Block(NamedTuple):
@@ -51,6 +53,8 @@ class _Writer:
     def __init__(self, kernel: Kernel, frame: CpuFrame, blocking: Blocking, ahead: Lookahead) -> None:
         self.kernel, self.frame, self.code, self.cut = kernel, frame, frame.code, blocking
         self.dtype, self.tile, self.ahead = blocking.dtype, blocking.tile, ahead
+        has_errands = frame.specialize and not kernel.has_varying_sizes and kernel.size >= WORTH_ERRANDS
+        self.errands = Errands(frame, blocking.calls, blocking.chunks) if has_errands else None
         self.pitch = self._number(blocking.block)
         self.all_steps = self._number(blocking.core.extents[blocking.first_sum])
         self.strip_start = Variable(frame.code.constant(0))
@@ -226,6 +230,8 @@ class _Writer:
                 operands = map(Factor.advance, factors, (scalars, panel), skipped)
                 sizes = self.pitch, steps, block.step, block.columns - column
                 wishes = [edge for one in lists.values() for edge in one.of_call(column // tile.columns)]
+                if self.errands:
+                    self.errands.run()
                 frame.call(routine, *operands, place, *sizes, *wishes)
 
         if varies(cut.rows):  # they may be fewer than a tile's
@@ -277,9 +283,9 @@ class _Writer:
         # A long formula waits on its own results, unless it works on several registers at once.
         width = self.tile.lanes
         if total_cost(self.kernel.code) > _LONG_FORMULA and self.frame.specialize:
-            width = max(
-                width, gcd(4 * width, self.tile.columns, assumed(self.kernel.extents[cut.runs[cut.along][-1]], 1))
-            )
+            even = gcd(self.tile.columns, assumed(self.kernel.extents[cut.runs[cut.along][-1]], 1))
+            is_plain = not (varies(*self.kernel.extents) or self.kernel.may_raise)
+            width = max(width, even if even % width == 0 and is_plain else gcd(4 * width, even))
         for column, lanes in vectors(self.code, start, start + block.columns, self._extents([cut.along])[0], width):
             inner = self._inside(scope, cut.along, column, lanes)
             inner.values[cut.total] = memory.load(memory.advance(line, self.dtype, column), self.dtype, Lanes(width))
