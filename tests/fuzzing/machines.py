@@ -71,7 +71,6 @@ _LOWERED = {
         "_BLOCK": 8,
         "_RUN": 2,
         "_CACHED": 64,
-        "_CACHED_PAIRS": 100,
         "_cycles": lambda tiling, batch, *channels: -(tiling.side * batch * sum(tiling.outputs) % 7),
     },
 }

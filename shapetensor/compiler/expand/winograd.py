@@ -30,7 +30,6 @@ _LONGEST_SQUARE = 6  # errors multiply over the axes
 _FEWEST_CHANNELS = 16
 _BLOCK = 32  # output channels
 _CACHED = 1 << 19  # elements
-_CACHED_PAIRS = 4096
 _RUN = 32  # tiles of a line
 
 
@@ -67,7 +66,6 @@ class _Tiling(NamedTuple):
     dilation: Sizes
     taps: int
     side: int
-    pairs: int  # of channels
 
     def counts(self) -> Sizes:
         """The extents of `x` and `y`."""
@@ -89,12 +87,8 @@ class _Tiling(NamedTuple):
         return text if self.outputs[1:] else text.replace("i", "").replace("p", "")
 
     def layout(self) -> str:
-        """The axes of transformed tiles, but for their channels.
-
-        Long rows each stay together, if the filters are few enough to stay in the cache from one to the next.
-        """
-        is_whole = self.outputs[1:] and (self.pairs > _CACHED_PAIRS or self.outputs[1] <= 6 * self.side)
-        return self.labels("nijxpyq" if is_whole else "nxijpyq")
+        """The axes of transformed tiles, but for their channels. Long rows each stay together."""
+        return self.labels("nijxpyq" if self.outputs[1:] and self.outputs[1] <= 6 * self.side else "nxijpyq")
 
     def mixed(self, x: Value, labels: str, order: str, matrix: Array) -> Value:
         """`x` with its labelled axes in another order, and the matrix applied along `i` and `j`."""
@@ -128,16 +122,15 @@ def _tiling(x: Value, channels: Sizes, geometry: Geometry, *, turned: bool = Fal
     ):
         return None
     if not turned:
-        return _Tiling(geometry.outputs, geometry.before, geometry.dilation, taps, side, prod(channels))
+        return _Tiling(geometry.outputs, geometry.before, geometry.dilation, taps, side)
     before = tuple([(taps - 1) * gap - pad for gap, pad in zip(geometry.dilation, geometry.before)])
-    return _Tiling(geometry.inputs, before, geometry.dilation, taps, side, prod(channels))
+    return _Tiling(geometry.inputs, before, geometry.dilation, taps, side)
 
 
 @of_sizes
 def _best_side(batch: int, first: int, second: int, taps: int, dilation: Sizes, *outputs: int) -> int:
     lengths = [length for length in _POINTS if length > taps and (length <= _LONGEST_SQUARE or not outputs[1:])]
-    sides = 0, *(length + 1 - taps for length in lengths)
-    tilings = [_Tiling(outputs, (), dilation, taps, side, first * second) for side in sides]
+    tilings = [_Tiling(outputs, (), dilation, taps, side) for side in (0, *(length + 1 - taps for length in lengths))]
     return min(tilings, key=lambda tiling: _cycles(tiling, batch, first, second)).side
 
 

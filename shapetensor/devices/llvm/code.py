@@ -257,12 +257,11 @@ class Code:
         lanes, native = max(one.lanes for one in arguments), 64 // arguments[0].dtype.itemsize
         if not self.has_avx512 or lanes <= native:
             return function(*arguments)
-        half = 1 << (lanes - 1).bit_length() - 1
         low, high = (
             self.by_register(function, *(one.shuffle(part) if one.lanes > 1 else one for one in arguments))
-            for part in (range(half), range(half, lanes))
+            for part in (range(lanes // 2), range(lanes // 2, lanes))
         )
-        return low.shuffle(range(lanes), high if high.lanes == half else high.shuffle([*range(high.lanes)] * 2))
+        return low.shuffle(range(lanes), high)
 
     def any(self, flags: Register) -> Register:
         """Whether any lane is true."""

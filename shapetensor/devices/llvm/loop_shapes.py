@@ -14,6 +14,11 @@ def power_of_two_from(number: int) -> int:
     return 1 << (number - 1).bit_length()
 
 
+def lanes_for(width: int) -> Lanes:
+    """So many lanes, all in use. LLVM would take apart a vector whose length is no power of two."""
+    return Lanes(width) if width == power_of_two_from(width) else Lanes(power_of_two_from(width), width)
+
+
 def unravel(code: Code, flat: Integer, extents: Sequence[Integer]) -> list[Integer]:
     """The positions in nested loops of their iteration number `flat`."""
     positions = []
@@ -26,11 +31,12 @@ def unravel(code: Code, flat: Integer, extents: Sequence[Integer]) -> list[Integ
 def vectors(code: Code, start: Integer, stop: Integer, extent: Integer, width: int) -> Iterator[tuple[Integer, Lanes]]:
     """Emit a loop over whole vectors and then the last, partial one, yielding once inside each.
 
-    `start` is a multiple of the width, and so is `stop` unless it is the loop's whole `extent`.
+    `start` is a multiple of the width, and so is `stop` unless it is the loop's whole `extent`. A width that is no
+    power of two must divide the extent.
     """
     if width == 1 or (isinstance(extent, int) and extent % width == 0):
         with code.loop(start, stop, width) as position:
-            yield position, Lanes(width)
+            yield position, lanes_for(width)
         return
     if isinstance(extent, int) and extent < width:
         yield 0, Lanes(width, extent)

@@ -1,6 +1,5 @@
 """Loads and stores of scalars and of vectors: contiguous or strided, whole or in part."""
 
-from math import gcd
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +90,7 @@ def stream(pointer: Register, value: Register) -> None:
     """Store an aligned vector past the cache. Other threads may not see it before a fence."""
     pointer.code.streams = True
     pointer.code.line(
-        f"store {value}, {pointer}, align {gcd(value.lanes * value.dtype.itemsize, 64)}, !nontemporal !{{i32 1}}"
+        f"store {value}, {pointer}, align {min(value.lanes * value.dtype.itemsize, 64)}, !nontemporal !{{i32 1}}"
     )
 
 

@@ -120,7 +120,7 @@ def _integer(shifted: Register) -> Register:
 def _scaled(x: Register, shifted: Register) -> Register:
     """x * 2**n, rounded once. AVX-512 has an instruction for it."""
     code, lanes = x.code, 64 // x.dtype.itemsize
-    if not code.has_avx512 or x.lanes % lanes:
+    if not code.has_avx512 or x.lanes < lanes:
         half = (exponent := _integer(shifted)) >> 1  # two factors, since one cannot reach the subnormals or the largest
         return x * _power_of_two(half, x.dtype) * _power_of_two(exponent - half, x.dtype)
     name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype == F32 else 'd'}.512"

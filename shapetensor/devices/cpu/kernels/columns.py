@@ -14,8 +14,7 @@ from ....shapes.varying import assumed, larger, smaller
 from ...llvm import memory
 from ...llvm.code import BOOL, F64, Integer, Register, Variable
 from ...llvm.conversions import convert, in_registers
-from ...llvm.loop_shapes import ceiling, vectors
-from ...llvm.memory import Lanes
+from ...llvm.loop_shapes import ceiling, lanes_for, vectors
 from ...llvm.operations import fold, identity
 from ...llvm.scope import Scope
 from .chunks import Units, chunk_count
@@ -42,9 +41,7 @@ def emit_columns(kernel: Kernel, frame: CpuFrame, threads: int) -> Emitted:
     native, lines = native_width(kernel, frame), [extents[loop] for loop in outer]
     scope, down = Scope(frame, kernel), kernel.reduced_loops[-1]
     is_light = cost <= LIGHT and assumed(extents[along], _WIDEST_BLOCK) >= 16 * native
-    width = (
-        4 * native if is_light else long_width(scope, along, cost, native, is_folded=True) if cost >= _LONG else native
-    )
+    width = 4 * native if is_light else long_width(scope, along, cost, native) if cost >= _LONG else native
     wanted = chunk_count(kernel.size * (cost + 2) / 2 / native, threads)
     block = ceiling(extents[along], ceiling(smaller(wanted, threads), prod(lines)))
     narrowest = _NARROWEST_BLOCK // 4 if outer else _NARROWEST_BLOCK
@@ -71,7 +68,8 @@ class _Totals:
 
     def __init__(self, kernel: Kernel, frame: CpuFrame, left: Integer, right: Integer, width: int) -> None:
         self.kernel, self.frame, self.code = kernel, frame, frame.code
-        self.left, self.right, self.whole = left, right, Lanes(width)
+        self.left, self.right, self.whole = left, right, lanes_for(width)
+        self.width = width
         self.folds = {at: one for at, one in enumerate(kernel.code) if one.operation == "reduce"}
         self.terms = {at: in_registers(kernel.code[one.arguments[0]].dtype) for at, one in self.folds.items()}
         self.dtypes = {
@@ -79,7 +77,7 @@ class _Totals:
         }
 
     def clear(self) -> None:
-        with self.code.loop(0, self.right - self.left, self.whole.width) as offset:
+        with self.code.loop(0, self.right - self.left, self.width) as offset:
             for at, place in self._places(offset).items():
                 memory.store(place, self.dtypes[at], self._identity(at, self.dtypes[at]), self.whole)
 
@@ -129,5 +127,5 @@ class _Totals:
     def _each_vector(self, scope: Scope) -> Iterator[tuple[Scope, dict[int, Register]]]:
         along = self.kernel.kept_loops[-1]
         extent = self.frame.size(self.kernel.extents[along])
-        for column, lanes in vectors(self.code, self.left, self.right, extent, self.whole.width):
+        for column, lanes in vectors(self.code, self.left, self.right, extent, self.width):
             yield scope.inside(along, column, lanes), self._places(column - self.left)

@@ -16,7 +16,7 @@ from ....primitives.values import Sizes
 from ....shapes.varying import assumed, larger, varies
 from ...llvm import memory
 from ...llvm.code import BOOL, I64, Integer, Register, Variable, dot
-from ...llvm.loop_shapes import unravel, vectors
+from ...llvm.loop_shapes import lanes_for, unravel, vectors
 from ...llvm.memory import SCALAR, Lanes
 from ...llvm.scope import Scope
 from .errands import WORTH_ERRANDS, Errands
@@ -284,11 +284,12 @@ class _Writer:
         width = self.tile.lanes
         if total_cost(self.kernel.code) > _LONG_FORMULA and self.frame.specialize:
             even = gcd(self.tile.columns, assumed(self.kernel.extents[cut.runs[cut.along][-1]], 1))
-            is_plain = not (varies(*self.kernel.extents) or self.kernel.may_raise)
-            width = max(width, even if even % width == 0 and is_plain else gcd(4 * width, even))
+            width = max(width, even if even % width == 0 and not varies(*self.kernel.extents) else gcd(4 * width, even))
         for column, lanes in vectors(self.code, start, start + block.columns, self._extents([cut.along])[0], width):
             inner = self._inside(scope, cut.along, column, lanes)
-            inner.values[cut.total] = memory.load(memory.advance(line, self.dtype, column), self.dtype, Lanes(width))
+            inner.values[cut.total] = memory.load(
+                memory.advance(line, self.dtype, column), self.dtype, lanes_for(width)
+            )
             for position in self.wanted:
                 inner.value(position)
             inner.store(self.kernel.stores)

@@ -10,7 +10,7 @@ from ....shapes.varying import assumed, divides, typical, varies
 from ...llvm import memory
 from ...llvm.code import BOOL, Integer, Register, Variable, dot
 from ...llvm.conversions import convert
-from ...llvm.loop_shapes import ceiling, vectors
+from ...llvm.loop_shapes import ceiling, lanes_for, vectors
 from ...llvm.memory import Lanes
 from ...llvm.scope import Scope
 from ...llvm.transcendental import fma
@@ -47,7 +47,7 @@ class _Writer:
         self.sums = memory.advance(frame.parameter("scratch"), BOOL, SCRATCH_HEADER)
         self.root, self.width = Scope(frame, kernel), self.whole.width  # in which the rest of the kernel runs
         if frame.specialize and (cost := total_cost(kernel.code)) >= _LONG_FORMULA:
-            wide = long_width(self.root, self.along, cost, self.width, is_folded=False)
+            wide = long_width(self.root, self.along, cost, self.width)
             self.width = wide if assumed(kernel.extents[self.along], 1) % wide == 0 else self.width
 
     def _block(self) -> dict[int, int]:
@@ -95,7 +95,7 @@ class _Writer:
                 inner = scope.inside(self.along, column, lanes)
                 with code.loop(0, width, self.whole.width) as offset:
                     at = {**inner.positions, **corner, self.along: column + offset}
-                    self._add_up(at, lanes._replace(width=self.whole.width), offset)
+                    self._add_up(at, lanes if width == self.whole.width else self.whole, offset)
                 self._finish(inner, firsts, corner)
         return units.chunks
 
@@ -160,7 +160,7 @@ class _Writer:
                 position = loops.enter_context(self.code.loop(firsts[loop], corner[loop] + count))
                 scope, number = scope.inside(loop, position), number * count + position - corner[loop]
             total = memory.load(
-                memory.advance(self.sums, self.dtype, number * self.width), self.dtype, Lanes(self.width)
+                memory.advance(self.sums, self.dtype, number * self.width), self.dtype, lanes_for(self.width)
             )
             scope.values[self.total] = convert(total, self.kernel.code[self.total].dtype)
             scope.store(self.kernel.stores)

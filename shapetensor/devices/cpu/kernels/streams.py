@@ -8,7 +8,7 @@ from math import prod
 from typing import TypeAlias
 
 from ....compiler.costs import cost_of, total_cost
-from ....compiler.ir import Access, Buffer, Kernel, sources, span
+from ....compiler.ir import Buffer, Kernel, sources, span
 from ....compiler.loops import RUN, sums_by_runs, vector_loop
 from ....compiler.rows import Pass, as_bits, has_doubles, plan_row
 from ....dtypes import FLOATS
@@ -51,7 +51,7 @@ def _is_contiguous(scope: Scope, loop: int) -> bool:
     )
 
 
-def long_width(scope: Scope, loop: int, cost: int, native: int, *, is_folded: bool) -> int:
+def long_width(scope: Scope, loop: int, cost: int, native: int) -> int:
     """A long formula waits on its own results, unless it works on several registers at once.
 
     The longer code is worth compiling only for much work.
@@ -62,9 +62,8 @@ def long_width(scope: Scope, loop: int, cost: int, native: int, *, is_folded: bo
         return native
     if typical(extent) >= 64 * native or divides(4 * native, extent):
         return 4 * native
-    is_known = isinstance(scope.frame.size(extent), int) and not (kernel.reduced[loop] or kernel.may_raise)
-    counts = (2,) if is_folded else (3, 2)  # LLVM would carry three registers around a loop lane by lane
-    return native * next((count for count in counts if is_known and extent % (count * native) == 0), 1)
+    is_known = isinstance(scope.frame.size(extent), int) and not kernel.reduced[loop]
+    return native * next((count for count in (3, 2) if is_known and extent % (count * native) == 0), 1)
 
 
 def distant_loads(kernel: Kernel) -> list[int]:
@@ -149,7 +148,7 @@ class _Writer:
         several = several and (
             typical(extent) >= 4 * wide if self.kernel.reduced[loop] else assumed(self.terms, 8) >= 8
         )
-        width = wide if several else long_width(self.root, loop, cost, self.native, is_folded=bool(self.reduced))
+        width = wide if several else long_width(self.root, loop, cost, self.native)
         return min(power_of_two_from(assumed(extent, wide)), width)
 
     def write(self, threads: int) -> int:

@@ -49,7 +49,7 @@ def crossing_loads(kernel: Kernel) -> tuple[int, list[int]] | None:
 
 
 def _scattered_bytes(kernel: Kernel, load: Access, outer: int, down: int) -> int:
-    """The length of each block, if they are short runs of memory with such gaps that the hardware would wait for each."""
+    """The length of each block, if they are short runs, so far apart that the hardware would wait for each."""
     extents, strides = (kernel.extents[down], kernel.extents[-1]), (1, load.strides[-1])
     if varies(*extents, *strides, load.strides[outer]) or max(extents) > _SIDE or load.buffer is None:
         return 0
