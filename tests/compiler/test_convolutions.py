@@ -87,3 +87,30 @@ def test_a_depthwise_convolution_does_not_depend_on_the_threads():
 )
 def test_tiles_of_lines_dilations_and_other_kernels(settings):
     check(**settings, mentions="multiply_add")
+
+
+@pytest.mark.parametrize("machine", [Machine(), Machine(3, "haswell")], ids=["host", "avx2"])
+@pytest.mark.parametrize("channels", [32, 48])
+def test_long_formulas_behind_convolutions_at_several_registers(channels, machine):
+    rng = np.random.default_rng(0)
+    x, mixing = rng.standard_normal((2, channels, 9, 11)), rng.standard_normal((channels, channels, 1, 1)) / 6
+    taps = rng.standard_normal((channels, 1, 3, 3)) / 3
+
+    def block(x, mixing, taps):
+        y = nn.conv2d(nn.conv2d(x, mixing).silu(), taps, padding=1, groups=channels).silu()
+        return y, y.tanh().silu().sum((2, 3))
+
+    def silu(x):
+        return x / (1 + np.exp(-x))
+
+    y = silu(expected(silu(expected(x, mixing, x, 1, 0, 1, 1)[0]), taps, x, 1, 1, 1, channels)[0])
+    lowered = "compiler.loops", *(f"devices.cpu.kernels.{name}" for name in ("streams", "products", "stencils"))
+    with machine._replace(lowered=(*lowered, "devices.cpu.passes.foresight")).in_use():
+        found = st.jit(block)(*(dev.tensor(one.astype(np.float32)) for one in (x, mixing, taps)))
+    for one, right in zip(found, (y, silu(np.tanh(y)).sum((2, 3))), strict=True):
+        np.testing.assert_allclose(one.numpy(), right, rtol=1e-5, atol=1e-5)
+
+
+def test_a_large_gradient_of_tiled_filters_is_made_in_blocks():
+    with Machine(lowered=("compiler.expand.winograd",)).in_use():
+        check((1, 64, 4, 4), 64, 3, padding=1, mentions="multiply_add")
