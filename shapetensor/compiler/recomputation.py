@@ -46,11 +46,14 @@ def recomputed(roots: Sequence[Node]) -> list[Node]:
         if families.sources.get(id(node)) is not wait.source:
             return new[id(node)]
         if (key := (id(node), wait.end, is_stored)) not in copies:
-            if node is wait.source:
-                copies[key] = Node(layout.fresh, (new[id(node)], new[id(wait.after)]), {}, node.shape, node.dtype)
-            else:
-                operands = [again(one, wait, is_stored or not is_inlinable(node)) for one in node.operands]
-                copies[key] = node.with_operands(operands)
+            copy = new[id(node)]
+            if node is not wait.source:
+                copy = node.with_operands(
+                    [again(one, wait, is_stored or not is_inlinable(node)) for one in node.operands]
+                )
+            if node is wait.source or node.primitive is layout.row_major:  # which may need no step that could wait
+                copy = Node(layout.fresh, (copy, new[id(wait.after)]), {}, node.shape, node.dtype)
+            copies[key] = copy
         return copies[key]
 
     for position, node in enumerate(following(nodes)):
@@ -94,7 +97,9 @@ class _Families:
             source = self._source(node, known)
             if source is not None:
                 self.sources[id(node)] = source
-                self._with_tables.update([id(source)] * _has_table(node))
+                # A formula of overlapping windows reads a stored array, whether or not that is made anew.
+                if typical(node.size) <= typical(source.size) and _has_table(node):
+                    self._with_tables.add(id(source))
             self._written.append(self._written[-1] + (_bytes(node) if source is node and node.primitive else 0))
 
     def _source(self, node: Node, known: list[Node]) -> Node | None:
