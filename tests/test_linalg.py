@@ -367,3 +367,13 @@ def test_a_matrix_without_an_answer_can_give_nan_and_spare_the_rest(run, count, 
         assert np.isfinite(gradient.numpy()[spared]).all()
     with pytest.raises(ValueError, match="'raise' or 'nan'"):
         st.linalg.inv(st.Cpu().tensor(good), errors="ignore")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
+def test_eigenvectors_of_matrices_that_lapack_takes_one_by_one(dtype):
+    a = np.random.default_rng(0).normal(size=(2, 20, 20)).astype(dtype)
+    values, basis = (one.numpy() for one in st.linalg.eig(st.Cpu().tensor(a)))
+    tolerance = 500 * np.finfo(dtype).eps
+    np.testing.assert_allclose(a @ basis, basis * values[:, None], atol=tolerance)
+    np.testing.assert_allclose(np.linalg.norm(basis, axis=1), 1, tolerance)
+    np.testing.assert_allclose(st.linalg.eigvals(st.Cpu().tensor(a)).numpy().real, values.real, atol=tolerance)

@@ -147,3 +147,11 @@ def test_ties_share_the_gradient_of_a_scattered_maximum(per_row):
     assert_array_equal(found, [5, np.nan, 2, 0])
     assert not np.signbit(found[3])
     assert_allclose(slopes, [1 / 3, 0, 0, 0.5, 1 / 3, 0, 1 / 3, 1, 1, 0.5], 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+@pytest.mark.parametrize("choices", [5, 2**50])
+def test_wide_keys_are_sorted_stably(dtype, choices):
+    x = np.random.default_rng(0).integers(-choices, choices, (3, 700)).astype(dtype)
+    assert dev.tensor(x).argsort().tolist() == np.argsort(x, stable=True).tolist()
+    assert dev.tensor(x).argsort(descending=True).tolist() == np.argsort(-x, stable=True).tolist()
