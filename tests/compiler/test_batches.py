@@ -49,7 +49,7 @@ def solutions(a, b, lib, triangular, slopes):
     return lib.solve(a, b), lib.inv(a.mT), lib.det(a), lib.cholesky(definite), triangular(definite, b), slopes(a)
 
 
-@pytest.mark.parametrize(("batch", "size", "dtype"), [((5,), 1, "f4"), ((2, 19), 3, "f4"), ((9,), 21, "f8")])
+@pytest.mark.parametrize(("batch", "size", "dtype"), [((5,), 1, "f4"), ((2, 19), 3, "f4"), ((9,), 32, "f8")])
 def test_systems(batch, size, dtype):
     a = rng.permuted(np.broadcast_to(np.arange(size), (*batch, size)), axis=-1)  # so that each has its own pivots
     a = (np.eye(size)[a] + rng.uniform(-0.5, 0.5, (*batch, size, size)) / size).astype(dtype)

@@ -40,7 +40,7 @@ _LOWERED = {
     "devices.cpu.kernels.columns": {"_NARROWEST_BLOCK": 16, "_WIDEST_BLOCK": 64},
     "devices.cpu.kernels.stencils": {"_MOST_SUMS": 6, "_MOST_TAPS": 3, "_LONGEST_CHAIN": 8, "_LONG_FORMULA": 8},
     "devices.cpu.kernels.streams": {"_MUCH_WORK": 1024, "_BEYOND_CACHE": 256, "_MANY_ROWS": 1, "_WORTH_LANES": 0},
-    "devices.cpu.kernels.lanes": {"_SHORTEST_RUN": 1},
+    "devices.cpu.kernels.lanes": {"_SHORTEST_RUN": 1, "_ALIASING": 3},
     "devices.cpu.kernels.transposes": {"_SIDE": 16, "_SHORTEST": 2},
     "devices.cpu.passes.bands": {
         "_WORTH_STARTING": 16,

@@ -15,7 +15,7 @@ from .lanes import FEWEST, Batch
 
 # Beyond these, a group's problems are too far from the cache to beat the libraries.
 _LONGEST_SIGNAL = 1 << 14
-_LARGEST_MATRIX, _MOST_COLUMNS = 48, 256
+_LARGEST_MATRIX, _MOST_COLUMNS = 96, 256
 
 # By the name of a primitive: what writes it, and the loops along the last axes of each operand and result.
 _METHODS: dict[str, tuple[Callable[..., None], tuple[tuple[int, ...], ...]]] = {

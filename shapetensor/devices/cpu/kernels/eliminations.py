@@ -65,8 +65,8 @@ def factor_lu(batch: Batch, complaint: str | None = None, nan: bool = False) -> 
                 _subtract(work, row, factor, work, step, step + 1, size)
         if complaint or nan:
             largest = Variable(magnitude(a[0, 0]))
-            with code.loop(0, size * size) as place:
-                largest.set(((own := magnitude(a[0, place])) > largest.get()).select(own, largest.get()))
+            with code.loop(0, size) as row, code.loop(0, size) as column:
+                largest.set(((own := magnitude(a[row, column])) > largest.get()).select(own, largest.get()))
             limit = largest.get() * (convert(code.integer(size), batch.dtype) * (DOUBT * np.finfo(batch.dtype).eps))
             with code.loop(0, size) as step:
                 batch.doubt(~(magnitude(a[step, step]) > limit))
@@ -101,8 +101,8 @@ def cofactors(batch: Batch) -> None:
         with code.loop(0, size) as row, code.loop(0, size) as column:
             b[row, column] = code.integer(row).equals(column).select(determinant, 0)
         _solve(batch, factors, b, size, size, transposed=True)
-        with code.loop(0, size * size) as place:
-            batch.doubt(~(magnitude(b[0, place]) < np.inf))
+        with code.loop(0, size) as row, code.loop(0, size) as column:
+            batch.doubt(~(magnitude(b[row, column]) < np.inf))
 
 
 def substitute(batch: Batch, lower: bool, unit: bool = False, complaint: str | None = None) -> None:

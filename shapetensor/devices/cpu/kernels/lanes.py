@@ -24,6 +24,7 @@ from .panels import transposed
 
 FEWEST = 4  # problems, along one axis
 _SHORTEST_RUN = 4  # elements that are worth turning
+_ALIASING = 32  # rows of a multiple of this many vectors would fall in the same sets of the cache
 
 _Place: TypeAlias = tuple[Integer, Integer]
 
@@ -36,6 +37,7 @@ class Block:
     dtype: NumpyDtype
     width: int
     steps: _Place
+    has_gaps: bool = False
 
     def pointer(self, place: _Place) -> Register:
         return memory.advance(self.start, self.dtype, dot(place, self.steps) * self.width)
@@ -73,8 +75,9 @@ class Batch:
 
     def block(self, rows: int, columns: int, dtype: NumpyDtype | None = None) -> Block:
         dtype = self.dtype if dtype is None else dtype
-        start = self.room(rows * columns * self.width * dtype.itemsize)
-        return Block(start, dtype, self.width, (self.frame.size(columns), 1))
+        pitch = columns + (gap := assumed(columns, 1) % _ALIASING == 0)
+        start = self.room(rows * pitch * self.width * dtype.itemsize)
+        return Block(start, dtype, self.width, (self.frame.size(pitch), 1), gap)
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
@@ -120,7 +123,7 @@ class Batch:
         start, across = memory.advance(frame.pointer(access), dtype, offset), size(access.strides[self._across])
         extents = [*(self.sizes[loop] for loop in loops), 1, 1][:2]
         strides = [*(access.strides[kept + loop] for loop in loops), 0, 0][:2]
-        if len(loops) == 2 and strides == [extents[1], 1] and block.steps[1] == 1:  # such a block has no gaps
+        if len(loops) == 2 and strides == [extents[1], 1] and block.steps[1] == 1 and not block.has_gaps:
             extents, strides = [1, extents[0] * extents[1]], [0, 1]
         if strides[1] != 1:
             extents, strides, block = extents[::-1], strides[::-1], block.transpose
