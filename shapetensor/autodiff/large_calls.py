@@ -25,7 +25,7 @@ from .cotangents import AtIndices
 
 _PLAIN_NUMBERS = {"0.0", "0.5", "1.0", "2.0", "3.0", "6.0"}  # as text, which tells the two zeros apart
 _HUGE = 1e30
-_FEW_STEPS = 24
+_MOST_DEFERRED = 128  # nodes of a derivative; copying more at each call costs more than fusing them gains
 
 
 class LargeCall(Call):
@@ -74,8 +74,7 @@ class LargeCall(Call):
             found = ([made[place] for place in parts] for parts in outputs)
             return [AtIndices(first, tuple(rest)) if rest else first for first, *rest in found]
 
-        # Copying a node takes as long as storing `LARGE` elements, and fusing spares only one stored cotangent.
-        is_long = len(steps) > max(_FEW_STEPS, graph.inputs[0].size // LARGE) and max(map(len, outputs), default=1) == 1
+        is_long = len(steps) > _MOST_DEFERRED and max(map(len, outputs), default=1) == 1
         return Runner(graph) if graph.effects or is_long else deferred
 
 
