@@ -179,7 +179,7 @@ def tanh(x: Register) -> Register:
     return x.code.intrinsic("copysign", grown / (grown + 2.0), x)
 
 
-def _logarithm(x: Register, joined: Callable[[Register, Register], Register]) -> Register:
+def _logarithm(x: Register, joined: Callable[[Register, Register], Register], terms: int = 0) -> Register:
     """A logarithm, which is `joined` from a whole power of 2 and the natural logarithm of the rest."""
     dtype, digits = x.dtype, _DIGITS[x.dtype]
     subnormal = x < float(np.finfo(dtype).tiny)
@@ -191,7 +191,7 @@ def _logarithm(x: Register, joined: Callable[[Register, Register], Register]) ->
     # log(1 + f) = 2 atanh(s) with s = f / (2 + f), and 2s = f - s * f.
     ratio = fraction / (fraction + 2.0)
     square = ratio * ratio
-    series = polynomial(square, [2 / (2 * term + 3) for term in range(_LOG_TERMS[dtype])])
+    series = polynomial(square, [2 / (2 * term + 3) for term in range(terms or _LOG_TERMS[dtype])])
     result = joined(power, fma(ratio, fma(square, series, -fraction), fraction))
     return (x > 0).select((x < math.inf).select(result, x), x.equals(0).select(-math.inf, math.nan, dtype))
 
@@ -295,9 +295,13 @@ def power(base: Register, exponent: Register) -> Register:
     code = base.code
     if base.dtype == F64:
         return code.library("pow", base, exponent)
-    logarithm = log(convert(magnitude(base), F64))
+    # In double precision, but with only the terms that 32 bits of the result need.
+    logarithm = _logarithm(convert(magnitude(base), F64), lambda power, rest: fma(rest, 1 / math.log(2), power), 6)
+    product = at_most(logarithm * convert(exponent, F64), 200)
+    shifted, rest = _nearest_multiple((product < -200).select(-200, product), [1.0])
+    series = _quick_polynomial(rest, [math.log(2) ** power / math.factorial(power) for power in range(10)])
     is_one = exponent.equals(0) | magnitude(base).equals(1) & exponent.equals(exponent) | base.equals(1)
-    size = is_one.select(1, convert(exp(logarithm * convert(exponent, F64)), F32))
+    size = is_one.select(1, convert(_scaled(series, shifted), F32))
     whole = code.intrinsic("rint", exponent).equals(exponent)
     odd = whole & code.intrinsic("rint", exponent * 0.5).differs(exponent * 0.5)
     signed = odd.select(code.intrinsic("copysign", size, base), size)
