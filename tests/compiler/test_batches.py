@@ -91,3 +91,15 @@ def test_the_gradient_of_a_singular_determinant():
     a = np.tile(np.diag(np.float32([2, 3, 0])), (6, 1, 1))
     found = st.jit(st.grad(lambda a: linalg.det(a).sum()))(dev.tensor(a))
     assert_allclose(found.numpy(), np.tile(np.diag([0, 0, 6]), (6, 1, 1)), atol=1e-6)
+
+
+def test_sizes_that_vary_change_no_bit():
+    def work(x):
+        return st.fft.irfft(st.fft.rfft(x)), linalg.inv(st.einsum("bi,bj->bij", x[:, :3], x[:, :3]) + dev.eye(3))
+
+    served = st.jit(work)
+    for shape in [(17, 12), (18, 20), (40, 36), (33, 50), (9, 26), (3, 15)]:
+        x = dev.tensor(rng.normal(size=shape).astype(np.float32))
+        for found, wanted in zip(served(x), st.jit(work)(x) if shape[0] in (33, 9) else ()):
+            assert_array_equal(found.numpy(), wanted.numpy())
+        assert_near(served(x)[0], np.fft.irfft(np.fft.rfft(x.numpy().astype(float))), 8)

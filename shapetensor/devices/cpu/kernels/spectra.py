@@ -11,7 +11,7 @@ from operator import add
 from typing import Any, NamedTuple
 
 from ....primitives.values import NumpyDtype
-from ....shapes.varying import assumed, divides, of_sizes
+from ....shapes.varying import assumed, of_sizes
 from ...llvm import memory
 from ...llvm.code import F64, I64, Integer, Register, Variable
 from ...llvm.conversions import convert
@@ -208,7 +208,7 @@ def fourier(batch: Batch, kind: str, norm: str) -> None:
     """The batch's sizes are the rows and columns of the operand, and then of the result."""
     code, size, is_inverse = batch.code, batch.frame.size, kind[0] == "i"
     length = batch.sizes[2 * is_inverse]
-    in_pairs, half = "r" in kind and divides(2, length), size(length // 2)
+    in_pairs, half = "r" in kind and length % 2 == 0, size(length // 2)
     transform = _Transform(batch, length // 2 if in_pairs else length)
     signal, roots = transform.signal, _table(batch, length // 4 + 1)
     with batch.preparing():
