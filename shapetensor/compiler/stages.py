@@ -127,10 +127,13 @@ def _two_stages(kernel: Kernel, loop: int, parts: int, *, inner: bool) -> list[K
     between_parts = strides[place]
     by_loop = dict(zip(kept, strides[:place] + strides[place + 1 :]))
 
+    # A product cuts its first summed loop into runs, and any other kernel its last.
+    has_runs = len(kernel.reduced_loops) > 1 and loop == kernel.reduced_loops[0 if kernel.tiled else -1]
+
     def first_stage(count: int, length: int, start: int, first_part: int) -> list[Kernel]:
         loops: list[tuple[int, int | None, int]] = [(extent, old, 1) for old, extent in enumerate(kernel.extents)]
         flags = list(kernel.reduced)
-        if kernel.reduced_loops[1:][-1:] == [loop] and not kernel.tiled and length == 1:
+        if has_runs and length == 1:
             length = 1  # where it varies too: without that loop, the runs of the sum lie along another
         loops[loop] = (length, loop, count if inner else 1)
         at = loop + 1 if inner else outer
