@@ -80,13 +80,14 @@ class _Steady:
             return product
         if not is_scattered(product):
             return product
-        if assumed(product.size, 0) > _MANY_ROWS * footprint(vectors, product.extents) and not is_cached(product):
-            return product
-        # The copy can have any order, so the terms come in the one that suits the other operand.
+        # The copy can have any order, so the terms come in the one that suits the other operand. They do so even if
+        # there is no copy after all, which differs from program to program and so must not change the sum.
         ordered = arranged(product, product.kept_loops + by_stride(product.reduced_loops, scalars.strides))
+        if assumed(product.size, 0) > _MANY_ROWS * footprint(vectors, product.extents) and not is_cached(product):
+            return ordered
         known = dict(self._copies)
         copy, packed = with_packed_operand(ordered, target, known)
         if copy is not None and not self.take(copy):
-            return product
+            return ordered
         self._copies = known
         return packed
