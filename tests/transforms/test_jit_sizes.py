@@ -228,6 +228,11 @@ def test_a_reshape_of_sizes_that_are_equal_by_a_condition():
     )
 
 
+def test_short_rows_are_all_written():
+    model = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.GroupNorm(8, 16))
+    traces(model, [(floats(batch, 3, 16, 16),) for batch in (8, 5)])
+
+
 def test_one_arena_serves_all_sizes():
     allocator.give_back()
     jitted = st.jit(lambda x: (x @ x.T).tanh().sum())

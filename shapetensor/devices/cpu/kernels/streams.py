@@ -168,7 +168,8 @@ class _Writer:
             if kept and (not frame.specialize or assumed(wanted, threads) > 1):
                 # Each unit takes one iteration of the loops before `cut`, and a run of those of that loop.
                 counts, enough = [assumed(trip, _USUAL_TRIPS) for trip in trips], assumed(wanted, 16 * threads)
-                depths = range(0 if kernel.scatters else len(kept))
+                deepest = kept.index(self.along) if self.along in kept else len(kept) - 1  # no vector is before `cut`
+                depths = range(0 if kernel.scatters else deepest + 1)
                 cut = next(
                     (depth for depth in depths if prod(counts[: depth + 1]) * 2 > enough), max(depths, default=0)
                 )
