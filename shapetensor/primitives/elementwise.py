@@ -233,7 +233,8 @@ def where(condition: Value | np.bool_, x: Term, other: Term) -> Value:
         x = constant(x, other.dtype)  # type: ignore[union-attr]
     elif not hasattr(other, "dtype"):
         other = constant(other, x.dtype)
-    return select(condition, x, other)
+    # A comparison of Python numbers gives a `bool`, which as an operand would take the dtype of the others.
+    return select(np.bool_(condition) if isinstance(condition, bool) else condition, x, other)
 
 
 def cast(x: Value, dtype: NumpyDtype) -> Value:

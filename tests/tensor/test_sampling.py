@@ -129,6 +129,11 @@ def test_the_mean_of_a_gradient_is_the_gradient_of_the_mean():
         np.testing.assert_allclose(slopes(dev.tensor(a)), [2 * a + 1, 2, 2 / (a + 2) ** 2], 0.06)
 
 
+def test_many_draws_have_a_gradient_eagerly():
+    shapes = dev.full((40_000,), 2.0)
+    assert abs(shapes.trace().sample_gamma().sum().backward().get(shapes).mean().item() - 1) < 0.02
+
+
 def every_draw(x, generator=None):
     own = {"generator": generator}
     made = [dev.sample_uniform((3,), **own), dev.sample_normal((3,), **own), dev.sample_integers((3,), 99, **own)]
