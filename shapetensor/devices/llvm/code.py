@@ -291,8 +291,13 @@ class Code:
         self._block = label
 
     @contextmanager
-    def loop(self, start: Integer, stop: Integer, step: Integer = 1, *, may_be_empty: bool = False) -> Iterator[Any]:
-        """Repeat for start, start + step, ... below stop; a single known iteration gets no loop."""
+    def loop(
+        self, start: Integer, stop: Integer, step: Integer = 1, *, may_be_empty: bool = False, is_slow: bool = False
+    ) -> Iterator[Any]:
+        """Repeat for start, start + step, ... below stop; a single known iteration gets no loop.
+
+        Where an iteration `is_slow`, LLVM cannot see the counter, and so spends no time on the sums that it is in.
+        """
         if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and start < stop <= start + step:
             yield start
             return
@@ -301,7 +306,7 @@ class Code:
         self.line(f"br {first < stop}, label %{head}, label %{done}" if may_be_empty else f"br label %{head}")
         self.start(head)
         counter = self.emit(f"phi i64 [{first.name}, %{before}], [%{latch}.next, %{latch}]", I64)
-        yield counter
+        yield (counter := self.emit(f"freeze {counter}", I64) if is_slow else counter)
         self.line(f"br label %{latch}")
         self.start(latch)
         self.line(f"%{latch}.next = add nsw {counter}, {self.integer(step).name}")

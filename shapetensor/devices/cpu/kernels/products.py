@@ -6,6 +6,7 @@ while they are still in the nearest cache.
 """
 
 from dataclasses import replace
+from functools import partial
 from math import gcd
 from typing import NamedTuple
 
@@ -58,25 +59,26 @@ class _Writer:
         self.pitch = self._number(blocking.block)
         self.all_steps = self._number(blocking.core.extents[blocking.first_sum])
         self.strip_start = Variable(frame.code.constant(0))
+        self.loop = partial(frame.code.loop, is_slow=True)
         self.root = Scope(frame, kernel)
         self.wanted = [*(store.value for store in kernel.stores), *kernel.checks]
 
     def write(self) -> None:
         cut, frame, code, ahead = self.cut, self.frame, self.code, self.ahead
         self.root.hoist(store.value for store in self.kernel.stores)
-        with code.loop(*self._share(frame.parameter("chunk", I64), cut.chunks, cut.units)) as unit:
+        with self.loop(*self._share(frame.parameter("chunk", I64), cut.chunks, cut.units)) as unit:
             block_number, group = code.divide(unit, self._number(cut.groups))
             at, first_column, stop = self._locate(block_number)
             columns = code.minimum(stop, self._extents([cut.along])[0]) - first_column
             first_tile, last_tile = self._share(group, cut.groups, cut.tiles)
-            with code.loop(0, self.all_steps, per_block := self._number(cut.steps)) as step:
+            with self.loop(0, self.all_steps, per_block := self._number(cut.steps)) as step:
                 source = self._element(cut.vectors, {**at, cut.along: first_column, cut.first_sum: step})
                 block = _Block(source, first_column, columns, step, code.minimum(per_block, self.all_steps - step))
                 following = self._following(unit, block) if ahead.next_block else source
                 if cut.packs:
                     block = self._pack(block, block_number * self.all_steps + step)
                 self.strip_start.set(code.constant(-cut.strip))
-                with code.loop(first_tile, last_tile) as tile:
+                with self.loop(first_tile, last_tile) as tile:
                     sums = memory.advance(frame.parameter("scratch"), BOOL, self._number(cut.sums_start))
                     sums = memory.advance(sums, self.dtype, dot([tile - first_tile], [self._number(cut.tile_spacing)]))
                     lists = {}
@@ -140,7 +142,7 @@ class _Writer:
         packed = memory.advance(header, BOOL, SCRATCH_HEADER)
         with code.when(memory.load(header, I64).differs(identity)):
             memory.store(header, I64, code.integer(identity))
-            with code.loop(0, block.columns, tile.columns) as column:
+            with self.loop(0, block.columns, tile.columns) as column:
                 start = cut.right.advance(block.source, dot([column], [frame.size(across)]))
                 frame.call(pack, start, self._panel(packed, column), block.columns - column, self._count(block))
         return block._replace(source=packed)
@@ -223,7 +225,7 @@ class _Writer:
                     frame.target, frame.specialize, tile, between, cut.inner, strides, right, *reading, *prefetching
                 )
             )
-            with code.loop(0, block.columns, tile.columns) as column:
+            with self.loop(0, block.columns, tile.columns) as column:
                 panel, place = self._panel(block.source, column), memory.advance(sums, self.dtype, column)
                 first, steps = self._needed_steps(corner, block, column)
                 skipped = [dot([first], [frame.size(own[0])]) if cut.core.needed else 0 for own in (strides, right)]
@@ -237,14 +239,14 @@ class _Writer:
         if varies(cut.rows):  # they may be fewer than a tile's
             with code.when(code.integer(bottom) >= tile.rows):
                 multiply(tile, scalars, sums)
-            with code.when(code.integer(bottom) < tile.rows), code.loop(0, bottom) as row:
+            with code.when(code.integer(bottom) < tile.rows), self.loop(0, bottom) as row:
                 own = cut.left.advance(scalars, dot([row], [frame.size(row_stride)]))
                 multiply(replace(tile, rows=1), own, memory.advance(sums, self.dtype, row * self.pitch))
         else:
             multiply(tile, scalars, sums)
         with (
             code.when(self._is_last(block)),
-            code.loop(first_row, bottom) as row,
+            self.loop(first_row, bottom) as row,
         ):
             line = memory.advance(sums, self.dtype, (row - top) * self.pitch - block.first_column)
             self._finish(self._inside(scope, cut.down, row), line, block)

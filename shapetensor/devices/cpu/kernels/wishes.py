@@ -50,7 +50,7 @@ class Wishes:
     """A tile's list of up to `length` lines, which so many `calls` of the innermost loop share."""
 
     def __init__(self, frame: CpuFrame, length: int, calls: int) -> None:
-        self._frame, self._code, self._calls = frame, frame.code, calls
+        self._frame, self._code, self._share = frame, frame.code, ceiling(length, calls)
         with frame.code.at_entry():
             self._list = frame.code.emit(f"alloca i64, i32 {length + 1}, align 64", POINTER)
         self._count = Variable(frame.code.constant(0))
@@ -68,8 +68,7 @@ class Wishes:
     def of_call(self, number: Integer) -> list[Register]:
         """Where a call's first entry is, and the one at which it stays. The list ends with a harmless address."""
         memory.store(self._end(), POINTER, self._list)
-        count = self._count.get()
-        edges = (self._code.minimum(count * (number + edge) // self._calls, count) for edge in (0, 1))
+        edges = (self._code.minimum((number + edge) * self._share, self._count.get()) for edge in (0, 1))
         return [memory.advance(self._list, I64, edge) for edge in edges]
 
     def _end(self) -> Register:
