@@ -19,6 +19,7 @@ from .kept_plans import kept
 from .kernels.batches import batch_steps
 from .kernels.control import emit_loop, is_tiny
 from .kernels.frame import Emitted, Routine
+from .kernels.lookahead import is_large
 from .kernels.product_blocks import is_cached
 from .kernels.routines import Emitter
 from .kernels.running_totals import scan_kernel
@@ -70,13 +71,13 @@ def _lowered(
     Routines are `written` as they come, so that LLVM can begin.
     """
     planned = plan(up_to_last_seen(graph), target.vector_bytes // 4)
-    passes = _Passes(target, threads, written)
+    passes = _Passes(target, threads, written, large := is_large(planned))
     rest = list(passes.prepared(planned.steps))
     steady, rest = set_apart(rest, target) if graph.specialize else ([], rest)
     steps = passes.arranged(rest)
     if steps != planned.steps or passes.bodies:
         planned = replace(planned, steps=_members(steps), arena_bytes=plan_arena(steps), steady=steady)
-    emitter = Emitter(target, graph.specialize)
+    emitter = Emitter(target, graph.specialize, large)
     for step in [*steady, *steps]:
         passes.emit(step, emitter, threads)
     give_errands(steps, passes.emitted, threads)
@@ -86,9 +87,9 @@ def _lowered(
 class _Passes:
     """Each works on a list of steps, and on the bodies of the loops among them."""
 
-    def __init__(self, target: Target, threads: int, written: Callable[[Iterable[Routine]], None]) -> None:
+    def __init__(self, target: Target, threads: int, written: Callable[[Iterable[Routine]], None], large: bool) -> None:
         self._target, self._threads, self._written = target, threads, written
-        self._in_loops = Emitter(target, True)
+        self._in_loops = Emitter(target, True, large)
         self._resident: set[Step] = set()
         self.bodies: dict[Loop, Sequence[Step | Band]] = {}
         self.bands: list[Band] = []

@@ -1,15 +1,23 @@
 """Which memory a product asks for ahead of time."""
 
 from ....compiler.contractions import dtype_of
-from ....compiler.ir import Access, Kernel
+from ....compiler.ir import Access, Kernel, Plan
 from ....shapes.varying import assumed, smaller, typical
 from .product_blocks import Blocking
 from .wishes import Patch, patch_of
 
+_CACHED_BYTES = 8 << 20
 _DISTANT_BYTES = 256 << 10  # a smaller buffer is likely to be in a core's own cache
 _MANY_TILES = 128  # next to which fetching a block takes no time
+_FEW_TILES = 16  # whose scalars the cache keeps from one block to the next
 _USUAL = 32  # what a count of tiles or terms is taken to be where it varies
 _MOST_LINES = 2048
+
+
+def is_large(plan: Plan) -> bool:
+    """Whether a program's memory is too much for the caches to keep from one run to the next."""
+    given = sum(typical(buffer.bytes) for buffer in (*plan.inputs, *plan.states, *plan.constants, *plan.results))
+    return given + typical(plan.arena_bytes) >= _CACHED_BYTES
 
 
 def is_distant(access: Access) -> bool:
@@ -24,17 +32,22 @@ class Lookahead:
     So many `calls` grant them. Besides, a tile that `looks_down` fetches the next one's scalars.
     """
 
-    def __init__(self, kernel: Kernel, cut: Blocking, specialize: bool, resident: bool) -> None:
+    def __init__(self, kernel: Kernel, cut: Blocking, prefetches: bool, resident: bool) -> None:
         self.calls = assumed(cut.block // cut.tile.columns, 1)
         terms = min(self.calls * assumed(cut.panel_size // cut.tile.columns, _USUAL), _MOST_LINES)
         # Behind short sums the rows follow each other so closely that the processor fetches them itself.
-        behind = _behind(kernel, cut) if specialize else {}
+        behind = _behind(kernel, cut) if prefetches else {}
         self.behind = behind if sum(patch.length for patch in behind.values()) <= terms else {}
-        patch = _next_block(cut) if specialize and not resident else None
-        self.next_block = patch if patch and patch.length <= 2 * terms else None
-        has_more = assumed(cut.tiles_down, _USUAL) > 1 and cut.left.is_contiguous(assumed(cut.scalars.strides[-1], 0))
         # A small tile has no time to spare for the instructions.
-        self.looks_down = specialize and has_more and not cut.copies_rows and cut.tile.rows * cut.tile.vectors >= 16
+        sums, is_soon_read = cut.tile.rows * cut.tile.vectors, not cut.packs and assumed(cut.group, 0) > _FEW_TILES
+        patch = _next_block(cut) if prefetches and not resident and not (is_soon_read and sums <= 16) else None
+        self.next_block = patch if patch and patch.length <= 2 * terms else None
+        has_more = (
+            assumed(cut.tiles_down, _USUAL) >= _FEW_TILES
+            and is_distant(cut.scalars)
+            and cut.left.is_contiguous(assumed(cut.scalars.strides[-1], 0))
+        )
+        self.looks_down = prefetches and has_more and not cut.copies_rows and sums >= 16
 
 
 def _behind(kernel: Kernel, cut: Blocking) -> dict[Access, Patch]:

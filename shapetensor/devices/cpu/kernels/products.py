@@ -7,7 +7,7 @@ while they are still in the nearest cache.
 
 from dataclasses import replace
 from functools import partial
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 from ....compiler.contractions import dtype_of
@@ -32,10 +32,10 @@ from .wishes import Wishes
 _LONG_FORMULA = 20
 
 
-def emit_product(kernel: Kernel, frame: CpuFrame, threads: int, resident: bool) -> Emitted:
+def emit_product(kernel: Kernel, frame: CpuFrame, threads: int, resident: bool, prefetches: bool) -> Emitted:
     """Write a tiled kernel."""
     blocking = Blocking(kernel, frame.target, frame.specialize, threads, resident)
-    writer = _Writer(kernel, frame, blocking, Lookahead(kernel, blocking, frame.specialize, resident))
+    writer = _Writer(kernel, frame, blocking, Lookahead(kernel, blocking, prefetches, resident))
     writer.write()
     return Emitted(frame.finish(), blocking.chunks, blocking.scratch_bytes, blocking.calls if writer.errands else 0)
 
@@ -231,7 +231,8 @@ class _Writer:
                 skipped = [dot([first], [frame.size(own[0])]) if cut.core.needed else 0 for own in (strides, right)]
                 operands = map(Factor.advance, factors, (scalars, panel), skipped)
                 sizes = self.pitch, steps, block.step, block.columns - column
-                wishes = [edge for one in lists.values() for edge in one.of_call(column // tile.columns)]
+                terms = dot([steps], [frame.size(prod(cut.inner))]) if lists else 0
+                wishes = [word for one in lists.values() for word in one.of_call(column // tile.columns, terms)]
                 if self.errands:
                     self.errands.run()
                 frame.call(routine, *operands, place, *sizes, *wishes)

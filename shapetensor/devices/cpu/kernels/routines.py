@@ -18,10 +18,13 @@ from .transposes import crossing_loads, emit_transposing
 
 
 class Emitter:
-    """Writes the kernels of one program, in which repeated layers share their routines."""
+    """Writes the kernels of one program, in which repeated layers share their routines.
 
-    def __init__(self, target: Target, specialize: bool) -> None:
-        self._target, self._specialize = target, specialize
+    Products prefetch only if the program `is_large` next to the caches.
+    """
+
+    def __init__(self, target: Target, specialize: bool, is_large: bool) -> None:
+        self._target, self._specialize, self._is_large = target, specialize, is_large
         self._by_structure: dict[Any, Emitted] = {}
 
     def emit(self, kernel: Kernel, threads: int, is_resident: bool) -> Emitted:
@@ -40,7 +43,7 @@ class Emitter:
         if is_batch(kernel):
             return emit_batch(kernel, frame, threads)
         if kernel.tiled:
-            return emit_product(kernel, frame, threads, is_resident)
+            return emit_product(kernel, frame, threads, is_resident, self._specialize and self._is_large)
         if stencil := stencil_operands(kernel):
             return emit_stencil(kernel, frame, threads, *stencil)
         if is_scan(kernel):

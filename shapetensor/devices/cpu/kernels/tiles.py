@@ -94,11 +94,11 @@ def multiplier(
     cells = [(row, vector) for row in range(tile.rows) for vector in range(tile.vectors)]
     totals = {cell: Variable(code.constant(0, dtype).spread(tile.lanes)) for cell in cells}
     between_rows = size(row_stride)
-    cursors = [Variable(frame.parameter(f"wish{number}")) for number in range(len(to_write))]
+    progress = [Variable(code.constant(0)) for _ in to_write]
     with summed_loops(frame, [frame.parameter("terms", I64), *map(size, inner)]) as positions:
         scalars = factors[0].advance(frame.parameter("scalars"), dot(positions, [*map(size, left)]))
-        for number, cursor in enumerate(cursors):
-            grant(cursor, frame.parameter(f"last{number}"), to_write[number])
+        for at, own in enumerate(progress):
+            grant(frame.parameter(f"wish{at}"), frame.parameter(f"pace{at}", I64), own, to_write[at])
         if looks_down:
             below = (code.integer(positions[-1]) & power_of_two_from(tile.rows) - 1) + tile.rows
             memory.prefetch(factors[0].advance(scalars, below * between_rows), 1, soon=False)
@@ -121,4 +121,4 @@ def multiplier(
     for cell, total in totals.items():
         memory.store(places[cell], dtype, total.get(), whole)
     operands = "ptr %scalars, ptr %panel, ptr %sums, i64 %pitch, i64 %terms, i64 %resume, i64 %columns"
-    return frame.finish(operands + "".join(f", ptr %wish{at}, ptr %last{at}" for at in range(len(to_write))))
+    return frame.finish(operands + "".join(f", ptr %wish{at}, i64 %pace{at}" for at in range(len(to_write))))

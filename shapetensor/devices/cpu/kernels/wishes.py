@@ -1,7 +1,7 @@
 """Having memory fetched while a tile is multiplied.
 
-A product lists the cache lines that it will soon need, and its innermost loop prefetches one of them at each term.
-Asking for all at once would hold up the loads that the multiplying waits for.
+A product lists the cache lines that it will soon need, and its innermost loop prefetches them at an even pace.
+Asking for many at once would hold up the loads that the multiplying waits for.
 """
 
 from collections.abc import Iterable
@@ -16,6 +16,7 @@ from ...llvm.memory import Lanes
 from .frame import CpuFrame
 
 _LINE = 64
+_FRACTION = 16  # bits, of a place in a list
 
 
 class Patch(NamedTuple):
@@ -65,17 +66,18 @@ class Wishes:
             memory.store(self._end(), I64, start.cast("ptrtoint", I64) + offset + lines, Lanes(patch.lines))
             self._count.set(self._count.get() + patch.lines)
 
-    def of_call(self, number: Integer) -> list[Register]:
-        """Where a call's first entry is, and the one at which it stays. The list ends with a harmless address."""
+    def of_call(self, number: Integer, terms: Integer) -> list[Register]:
+        """Where a call's first entry is, and its pace over so many terms. The list ends with a harmless address."""
         memory.store(self._end(), POINTER, self._list)
-        edges = (self._code.minimum((number + edge) * self._share, self._count.get()) for edge in (0, 1))
-        return [memory.advance(self._list, I64, edge) for edge in edges]
+        first, stop = (self._code.minimum((number + edge) * self._share, self._count.get()) for edge in (0, 1))
+        return [memory.advance(self._list, I64, first), (self._code.integer(stop - first) << _FRACTION) // terms]
 
     def _end(self) -> Register:
         return memory.advance(self._list, I64, self._count.get())
 
 
-def grant(cursor: Variable, last: Register, to_write: bool) -> None:
-    """Prefetch the next entry of a list."""
-    memory.prefetch(memory.load(entry := cursor.get(), POINTER), 1, soon=False, to_write=to_write)
-    cursor.set((entry < last).select(memory.advance(entry, I64, 1), entry))
+def grant(first: Register, pace: Register, progress: Variable, to_write: bool) -> None:
+    """Prefetch an entry of a list, which may be the same as at the last term."""
+    entry = memory.advance(first, I64, progress.get() >> _FRACTION)
+    memory.prefetch(memory.load(entry, POINTER), 1, soon=False, to_write=to_write)
+    progress.set(progress.get() + pace)
