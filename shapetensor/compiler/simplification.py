@@ -10,16 +10,16 @@ from ..dtypes import FLOATS, HALVES
 from ..graph.graph import in_order
 from ..primitives import elementwise as op, layout, reductions
 from ..primitives.contraction import contract, label_sizes, split_spec
-from ..primitives.indexing import INDEX, gather, scatter, scatter_extreme
+from ..primitives.indexing import gather, scatter, scatter_extreme
 from ..primitives.observers import following
 from ..primitives.primitive import Kind
 from ..primitives.quiet import QUIET
 from ..primitives.values import LARGE, Node, NumpyDtype, Operation, Sizes, as_node, leaf
-from ..shapes.varying import typical, varies
+from ..shapes.varying import varies
+from .lookups import product_of_rows, sum_of_rows
 from .storage import viewed
 
 _LONG_ROW = 32
-_LARGE_TABLE = 1 << 21  # elements
 
 
 def is_number(node: Node) -> bool:
@@ -135,10 +135,12 @@ class _Builder:
         if primitive is gather or primitive is scatter:
             first = 1 if primitive is gather else 2
             operands = [*operands[:first], *map(self.position, operands[first:])]
-        if primitive is scatter and _is_sparse(*operands):
-            return self.sparse_table(operands[0], operands[1], operands[2], params["accumulate"])
+        is_sum = primitive is scatter and params["accumulate"] and len(operands) == 3
+        if is_sum and (found := sum_of_rows(self, *operands)) is not None:
+            return found
         if primitive is contract:
-            return self.contraction(operands[0], operands[1], **params)
+            found = product_of_rows(self, operands[0], operands[1], params["spec"])
+            return self.contraction(operands[0], operands[1], **params) if found is None else found
         return self.make(primitive, operands, params, shape, dtype)
 
     def position(self, index: Node) -> Node:
@@ -147,15 +149,6 @@ class _Builder:
         return self.apply(
             layout.reshaped, self.apply(layout.counting, size=index.size, dtype=index.dtype), shape=index.shape
         )
-
-    def sparse_table(self, blank: Node, updates: Node, index: Node, accumulate: bool) -> Node:
-        """A look-up among the rows that get an update, and a blank one: what reads it needs no whole table."""
-        numbers = self.apply(op.add, self.apply(layout.counting, size=index.size, dtype=INDEX), self.filled(1, INDEX))
-        numbers = self.apply(layout.reshaped, numbers, shape=index.shape)
-        places = self.apply(scatter, self.filled(0, INDEX, blank.shape[:1]), numbers, index, accumulate=False)
-        rows = self.stretch(blank, (index.size + 1, *blank.shape[1:]))
-        rows = self.make(scatter, [rows, updates, self.apply(gather, places, index)], {"accumulate": accumulate})
-        return self.apply(gather, rows, places)
 
     def elementwise(
         self, primitive: Operation, operands: list[Node], params: dict[str, Any], dtype: NumpyDtype
@@ -220,14 +213,6 @@ class _Builder:
 
         products = self.apply(op.multiply, aligned(first, left), aligned(second, right))
         return self.apply(reductions.reduce_sum, products, axes=tuple(range(len(result), products.ndim)), keep=False)
-
-
-def _is_sparse(table: Node, updates: Node, *indices: Node) -> bool:
-    """Whether a scatter changes few rows of a large table that is all one number, as an embedding's gradient does."""
-    if len(indices) != 1 or not is_number(_unstretched(table)) or table.dtype not in FLOATS:
-        return False
-    rows, elements = typical(table.shape[0]), typical(table.size)
-    return elements >= max(_LARGE_TABLE, _LONG_ROW * rows // 2, 4 * typical(updates.size))
 
 
 def _is_widening(node: Node) -> bool:

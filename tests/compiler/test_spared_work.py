@@ -79,3 +79,27 @@ def test_rows_are_copied_in_strips(machine, dtype, rows):
         product = st.jit(lambda x, y: st.einsum("bki,bkj->bij", x.to_dtype(st.f32), y.to_dtype(st.f32)))
         found = product(dev.tensor(x).to_dtype(dtype), dev.tensor(y).to_dtype(dtype))
     np.testing.assert_array_equal(found.numpy(), x.mT @ y)
+
+
+@pytest.mark.parametrize("time_first", [False, True])
+def test_a_small_table_is_multiplied_before_its_rows_are_looked_up(time_first):
+    generator = np.random.default_rng(0)
+    table, weight = generator.standard_normal((12, 24)), generator.standard_normal((40, 24))
+    table[-1] = np.inf  # which no index names
+    rows = generator.integers(11, size=(7, 90))
+
+    @st.jit
+    def results(table, weight, rows):
+        x = table.trace()[rows]
+        y = (x.swapaxes(0, 1) if time_first else x) @ weight.trace().T
+        gradients = y.sin().sum().backward()
+        return y.detach(), gradients.get(table), gradients.get(weight)
+
+    x = table[rows.T if time_first else rows]
+    y, to_table = x @ weight.T, np.zeros_like(table)
+    np.add.at(to_table, rows.T if time_first else rows, np.cos(y) @ weight)
+    inputs = [dev.tensor(one) for one in (table, weight, rows)]
+    for found, wanted in zip(results(*inputs), (y, to_table, np.einsum("abo,abe->oe", np.cos(y), x)), strict=True):
+        np.testing.assert_allclose(found.numpy(), wanted, atol=1e-10)
+    products = [line for line in st.program(results, *inputs).splitlines() if "tiled" in line]
+    assert len(products) == 3 and all("< 12" in line for line in products)

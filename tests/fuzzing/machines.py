@@ -34,7 +34,7 @@ _LOWERED = {
         "_PAGE": 64,
         "NEAR_ROWS_BYTES": 64,
     },
-    "devices.cpu.kernels.lookahead": {"_DISTANT_BYTES": 16},
+    "devices.cpu.kernels.lookahead": {"_CACHED_BYTES": 0, "_DISTANT_BYTES": 16, "_FEW_TILES": 2},
     "devices.cpu.kernels.products": {"WORTH_ERRANDS": 1},
     "devices.cpu.kernels.chunks": {"_CHUNK_CYCLES": 4},
     "devices.cpu.kernels.columns": {"_NARROWEST_BLOCK": 16, "_WIDEST_BLOCK": 64},
@@ -53,7 +53,8 @@ _LOWERED = {
     "devices.cpu.passes.cache_bypass": {"_STREAMED_FROM": 64},
     "devices.cpu.passes.operand_copies": {"_WORTH_COPYING": 16, "FAR_ROWS_BYTES": 32},
     "compiler.control": {"_ALTERNATE_FROM": 8, "_SHORT_ROW": 2},
-    "compiler.simplification": {"_LONG_ROW": 3, "_LARGE_TABLE": 8},
+    "compiler.simplification": {"_LONG_ROW": 3},
+    "compiler.lookups": {"_LARGE_TABLE": 8, "_WIDE_ROW": 1, "_MANY": 3},
     "compiler.contractions": {"_TALL": 2},
     "devices.cpu.kernels.control": {"_MOST_INLINE": 8, "_MOST_UNROLLED": 8, "_LARGEST_VARIABLE": 8, "_PATIENCE": 100},
     "devices.cpu.passes.courses": {
