@@ -54,8 +54,8 @@ def _behind(kernel: Kernel, cut: Blocking) -> dict[Access, Patch]:
     if cut.down is None:
         return {}
     down, along = cut.runs[cut.down][-1], cut.runs[cut.along][-1]
-    found = {}
-    for access in filter(is_distant, kernel.accesses()):
+    found, streamed = {}, [store.access for store in kernel.stores if store.streamed]
+    for access in (one for one in kernel.accesses() if is_distant(one) and one not in streamed):
         if assumed(access.strides[along], 0) == 1 and access.strides[down] and not any(access.strides[along + 1 :]):
             loops = (cut.tile.rows, access.strides[down]), (smaller(cut.block, kernel.extents[along]), 1)
             if patch := patch_of(loops, dtype_of(access).itemsize):
