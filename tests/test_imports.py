@@ -12,7 +12,7 @@ import shapetensor as st
 PACKAGE = Path(st.__file__).parent
 # A part may import only those before it.
 LAYERS = [
-    "publication",
+    *("publication", "system"),
     *("shapes", "dtypes", "primitives", "graph", "compounds", "batching", "compiler", "devices", "autodiff", "tensor"),
     *("linalg", "fft", "special", "transforms", "tree", "nn", "optim", "data", "checkpoint", "distributed", "debug"),
     *("exporter", "mypy_plugin", "commands", "__main__"),

@@ -1,8 +1,6 @@
 """Reading and writing safetensors, npz and npy files."""
 
 import io
-import shlex
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ import numpy as np
 
 from ..dtypes import bf16, c128
 from ..primitives.values import Array, NumpyDtype
+from ..system import command_line
 from .contents import CheckpointError, Unread, Unreadable
 
 METADATA = "__metadata__"  # safetensors reserves this key, and our npz files use it likewise
@@ -133,11 +132,8 @@ _CONVERSION = (
 
 
 def _pickle_error(path: Path, kind: str) -> CheckpointError:
-    from subprocess import list2cmdline
-
     converted = path.with_suffix(".converted" * (path.suffix.lower() == ".safetensors") + ".safetensors")
-    words = ["python", "-c", _CONVERSION, str(path), str(converted)]
-    line = list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+    line = command_line(["python", "-c", _CONVERSION, str(path), str(converted)])
     return CheckpointError(
         f"it is {kind}, which could run code and is never loaded. Where PyTorch is installed, this converts "
         f"a state dict: {line}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import dtypes
+from .. import dtypes, system
 from ..devices.turns import EVERYTHING, RUNNING, wait_for
 from ..graph.tracer import CONTEXT
 from ..primitives.layout import compact
@@ -79,16 +79,19 @@ _STORABLE = dtypes.family(dtypes.Dtype)
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` only once it is whole and on the disk."""
-    from tempfile import TemporaryDirectory
+    from shutil import rmtree
 
     path = path.resolve()  # a symbolic link stays one
     path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
-        temporary = Path(folder, path.name)
+    temporary = path.parent / f".saving-{os.urandom(6).hex()}" / path.name
+    temporary.parent.mkdir(system.STAGING_MODE)
+    try:
         temporary.touch()
         mode = (path if path.exists() else temporary).stat().st_mode
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.chmod(mode)
-        temporary.replace(path)
+        system.replace(temporary, path)
+    finally:
+        rmtree(temporary.parent, ignore_errors=True)

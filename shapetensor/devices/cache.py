@@ -17,6 +17,8 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from ..system import changed_at, is_private
+
 _MOST_BYTES = 1 << 29
 _BLOCK = 4096  # what a name is taken to cost at the least
 _DIGEST, _COUNT = sha256().digest_size, 4  # bytes
@@ -44,7 +46,7 @@ def folder() -> Path | None:
     try:
         if not path.is_dir():
             path.mkdir(0o700, parents=True, exist_ok=True)
-        return path if _is_private(path.stat()) else None
+        return path if is_private(path.stat()) else None
     except OSError:
         return None
 
@@ -65,7 +67,7 @@ def fetch(place: Path, key: bytes) -> Entry | None:
             return None
         with path.open("rb") as file:
             # Whoever can write to a folder above this one could have swapped it since it was checked.
-            if not _is_private(status := os.fstat(file.fileno())) or status.st_size > _MOST_BYTES:
+            if not is_private(status := os.fstat(file.fileno())) or status.st_size > _MOST_BYTES:
                 return None
             checksum, body = file.read(_DIGEST), file.read()
     except OSError:
@@ -104,13 +106,6 @@ def _path(place: Path, key: bytes) -> Path:
     return place / f"{key.hex()}.compiled"
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """Whether only this user and the administrator can write to something. Windows does not say in the status."""
-    if sys.platform == "win32":
-        return True
-    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def _trim(place: Path) -> None:
     """Delete the entries beyond the most recently used, which may fill three quarters of the limit."""
     found = []
@@ -140,7 +135,7 @@ def _installation() -> bytes:
         for source in sources:
             with open(source, "rb", buffering=0) as file:
                 digest.update(sha256(file.read()).digest())
-                if _IMPORTED < os.fstat(file.fileno()).st_ctime < time.time() + 1:
+                if _IMPORTED < changed_at(os.fstat(file.fileno())) < time.time() + 1:
                     return b""
     except OSError:
         return b""

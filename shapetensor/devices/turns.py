@@ -4,12 +4,12 @@ That call then has a *turn*, which claims its cells. Whoever is about to touch a
 that conflict, in the order of asking.
 """
 
-import os
 from collections.abc import Callable
 from operator import call
 from threading import get_ident
 from typing import Any, NamedTuple
 
+from ..system import at_fork
 from .interrupts import ReentrantLock
 
 RUNNING: Any = ReentrantLock()
@@ -97,4 +97,4 @@ def _in_child() -> None:
     TURNS.clear()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=RUNNING.release, after_in_child=_in_child)
+at_fork(before=_before_fork, after_in_parent=RUNNING.release, after_in_child=_in_child)

@@ -17,6 +17,7 @@ import numpy as np
 from ..devices.cpu.runtime.threads import available_cpus, set_threads, thread_count
 from ..primitives.layout import compact, expanded
 from ..primitives.values import Array
+from ..system import usable_cores
 from ..tensor.random import generator
 
 _EXITING = -1  # no checksum is negative
@@ -52,7 +53,7 @@ class Job:
             atexit.register(self._leave)
             generator.use_stream(self.rank)
             machine: Any = self._communicator.Split_type(MPI.COMM_TYPE_SHARED)
-            cores = _cores()
+            cores = usable_cores()
             set_threads(min(thread_count(), share_of_cores(cores, machine.allgather(cores), available_cpus())))
             machine.Free()
 
@@ -155,10 +156,6 @@ def sign_of_others(environment: Mapping[str, str]) -> str | None:
 def share_of_cores(mine: set[int], machine: list[set[int]], available: int) -> int:
     """A rank's share of the CPUs available to it, given the cores that it and each rank on its machine may use."""
     return max(1, available // sum(1 for cores in machine if cores & mine))
-
-
-def _cores() -> set[int]:
-    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
 
 
 def _messages(array: Array) -> Iterator[Array]:

@@ -17,6 +17,7 @@ from ..primitives.random_words import words
 from ..primitives.reductions import reduce_min
 from ..primitives.values import NumpyDtype, Sizes, Value, hold
 from ..shapes.dims import ShapeError
+from ..system import at_fork
 from .device import Cpu
 from .state import Cell, write
 from .tensor import Tensor
@@ -158,7 +159,7 @@ def chosen(given: Generator | None) -> Generator:
 # Its seed is unpredictable, and each forked child splits off from it.
 generator: Generator = Generator(int.from_bytes(os.urandom(8)))
 _forks: list[None] = []
-os.register_at_fork(before=lambda: _forks.append(None), after_in_child=lambda: generator.split_off(len(_forks)))
+at_fork(before=lambda: _forks.append(None), after_in_child=lambda: generator.split_off(len(_forks)))
 
 
 def seed(n: int) -> None:

@@ -237,7 +237,7 @@ def test_what_others_can_write_is_not_read(afresh, folder, mode):
 @on_posix
 def test_what_another_user_owns_is_not_read(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    owned = [cache._is_private(os.stat_result((0o40700, 0, 0, 1, owner, 0, 0, 0, 0, 0))) for owner in (0, 1000, 1001)]
+    owned = [cache.is_private(os.stat_result((0o40700, 0, 0, 1, owner, 0, 0, 0, 0, 0))) for owner in (0, 1000, 1001)]
     assert owned == [True, True, False]
 
 

@@ -269,6 +269,7 @@ st.save(st.Cpu().ones((20_000,)), sys.argv[1])
 """
 
 
+@pytest.mark.skipif(not hasattr(signal, "SIGXFSZ"), reason="needs a limit on the size of files")
 def test_a_save_is_all_or_nothing(tmp_path):
     paths = [tmp_path / f"x{suffix}" for suffix in (".safetensors", ".npz", ".npy")]
     for path in paths:
@@ -279,6 +280,7 @@ def test_a_save_is_all_or_nothing(tmp_path):
     assert len(list(tmp_path.glob(".saving-*"))) == 1  # only the kill left one
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's permissions and links")
 @all_formats
 def test_saving_onto_the_file_just_loaded_keeps_its_tensors_mode_and_link(tmp_path, suffix):
     real, link = tmp_path / "store" / f"x{suffix}", tmp_path / f"x{suffix}"

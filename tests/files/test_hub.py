@@ -55,6 +55,10 @@ def test_an_index_that_an_editor_saved(folder, encoding):
     assert loaded(folder) == WHOLE
 
 
+with_links = pytest.mark.skipif(sys.platform == "win32", reason="making a link takes a privilege")
+
+
+@with_links
 def test_the_links_of_the_hubs_cache(folder, tmp_path):
     (tmp_path / "blobs").mkdir()
     for number, path in enumerate(list(folder.iterdir())):
@@ -64,6 +68,7 @@ def test_the_links_of_the_hubs_cache(folder, tmp_path):
     assert loaded(folder) == loaded(folder / INDEX) == loaded(tmp_path / "latest") == WHOLE
 
 
+@with_links
 def test_a_shard_must_lie_in_the_folder(folder, tmp_path):
     outside = (folder / SECOND).rename(tmp_path / SECOND)
     (folder / "link.safetensors").symlink_to(outside)

@@ -1,7 +1,6 @@
 """A resumed run equals an unbroken one. Run as a program, this is the run that gets killed."""
 
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -42,7 +41,7 @@ def train(path, compiled, seed=0, die_at=None):
         for x, y in batches:
             run["losses"].append(step(x, y).item())
             if len(run["losses"]) == die_at:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(9)  # as sudden as a kill
             st.save(run, path)
 
 
@@ -51,7 +50,7 @@ def test_a_killed_run_with_dropout_and_batch_norm_resumes_bit_for_bit(tmp_path, 
     broken, unbroken = tmp_path / "broken.safetensors", tmp_path / "unbroken.safetensors"
     environment = {**os.environ, "PYTHONPATH": str(Path(st.__file__).parents[1])}
     killed = subprocess.run([sys.executable, __file__, broken, "jit" * compiled], env=environment)
-    assert killed.returncode == -signal.SIGKILL and broken.exists()
+    assert killed.returncode == 9 and broken.exists()
     train(broken, compiled, seed=1)
     train(unbroken, compiled)
     assert broken.read_bytes() == unbroken.read_bytes()

@@ -4,7 +4,6 @@ import gc
 import logging
 import multiprocessing
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -143,6 +142,7 @@ def test_a_thread_is_not_captured_by_another_threads_trace():
         assert result.result().item() == 6
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore:.*fork.*:RuntimeWarning")
 @pytest.mark.parametrize("transform", [st.jit, eager])
 def test_a_forked_child_computes_and_draws_its_own_numbers(transform):
@@ -188,6 +188,7 @@ def test_a_jitted_function_can_be_sent_to_a_spawned_process(tmp_path):
     assert done.stdout.split() == ["5.0", "5.0"], done.stderr
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
 @pytest.mark.parametrize("transform", [st.jit, eager])
 def test_ctrl_c_at_any_moment_leaves_the_state_whole(transform):
     step, counts = counting_step(40_000, transform)
@@ -227,6 +228,10 @@ def test_ctrl_c_while_tracing_leaves_no_trace():
 @pytest.fixture
 def _half_a_tebibyte():
     """A limit of our own, since a system may promise any amount of memory."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux limits the address space")
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (2**39 if limits[0] == resource.RLIM_INFINITY else limits[0], limits[1]))
     yield

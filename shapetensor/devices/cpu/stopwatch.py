@@ -1,6 +1,6 @@
 """Reading the clock between the steps of a program as it runs, and between the kernels of its bands."""
 
-import time
+import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
@@ -24,10 +24,13 @@ def _reader() -> Any:
     """The routine that adds the time, in nanoseconds, to the word that is its arguments."""
     frame = CpuFrame(host(), specialize=True)
     code = frame.code
-    moment = code.emit("alloca [2 x i64]", POINTER)
-    code.call("clock_gettime", I32, 1, code.constant(time.CLOCK_MONOTONIC, I32), moment)
-    seconds, nanoseconds = (memory.load(memory.advance(moment, I64, word), I64) for word in (0, 1))
-    code.emit(f"atomicrmw add {frame.arguments}, {seconds * 10**9 + nanoseconds} monotonic", I64)
+    # CPython's clock is the system's finest, and needs no GIL.
+    if sys.version_info >= (3, 13):
+        code.call("PyTime_PerfCounterRaw", I32, 1, moment := code.emit("alloca i64", POINTER))
+        now = memory.load(moment, I64)
+    else:
+        now = code.call("_PyTime_GetPerfCounter", I64, 1)
+    code.emit(f"atomicrmw add {frame.arguments}, {now} monotonic", I64)
     routine = frame.finish()
     return compile_routines([routine], host())[routine.text]
 

@@ -1,13 +1,10 @@
 """The processor that code is generated for."""
 
-import ctypes
-import sys
 from dataclasses import dataclass, replace
 from functools import cache
 
+from ...system import reports_arm_bf16
 from ..interrupts import uninterrupted
-
-_AT_HWCAP2, _HWCAP2_BF16 = 26, 1 << 14  # of Linux's auxiliary vector
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,6 @@ def _detected() -> Target:
     from llvmlite import binding
 
     found = Target(binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
-    if found.is_arm and sys.platform == "linux" and ctypes.CDLL(None).getauxval(_AT_HWCAP2) & _HWCAP2_BF16:
-        return replace(found, features=f"{found.features},+bf16".lstrip(","))  # which LLVM does not look for
+    if found.is_arm and reports_arm_bf16():
+        return replace(found, features=f"{found.features},+bf16".lstrip(","))
     return found

@@ -1,7 +1,6 @@
 """`@jit`, and the cache of traces behind each function that it returns."""
 
 import copy
-import os
 import warnings
 import weakref
 from collections import Counter
@@ -15,6 +14,7 @@ from ...devices.interrupts import ReentrantLock
 from ...graph.tracer import CONTEXT
 from ...graph.verifier import VERIFYING
 from ...primitives.observers import OBSERVERS, observed, runs_as_written
+from ...system import at_fork
 from ...tensor.containers import Holder
 from ...tensor.lookups import Lookups
 from ...tensor.tensor import JitError
@@ -36,7 +36,7 @@ _FREED = "it is given new objects, which it knows by identity"
 
 # One thread traces at a time, so that two do not both create an optimizer's state.
 _TRACING = ReentrantLock()
-os.register_at_fork(after_in_child=_TRACING._at_fork_reinit)  # type: ignore[attr-defined]
+at_fork(after_in_child=lambda: _TRACING._at_fork_reinit())  # type: ignore[attr-defined]
 
 
 class JitWarning(UserWarning):

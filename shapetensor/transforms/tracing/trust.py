@@ -36,6 +36,7 @@ _PURE_NATIVE = {
     *("sre", "statistics", "string", "struct", "types", "unicodedata", "warnings", "weakref", "zlib"),
     *("io.BytesIO", "io.StringIO"),
     *("os.fspath", "posix.fspath", "posix.path_normpath", "posix.path_splitroot_ex", "time.sleep"),
+    *("nt.fspath", "nt.path_normpath", "nt.path_splitroot", "nt.path_splitroot_ex", "winapi.LCMapStringEx"),
     *("sys.exc_info", "sys.exception", "sys.intern", "sys.getframe", "sys.getframemodulename", "sys.getrecursionlimit"),
     *("thread.RLock", "thread.allocate_lock", "thread.local", "thread.lock"),
     "random.Random",  # once it is given a seed
@@ -52,6 +53,8 @@ _REFLECTIVE = {
 # Native functions that take nothing and cost little, so that each call asks them again.
 QUERIES = (os.cpu_count, os.getcwd, os.getpid, threading.get_ident)
 
+# Homebrew's prefixes are links, by which modules' files do not go.
+_PYTHONS_FOLDERS = (sys.base_prefix, sys.base_exec_prefix, os.path.dirname(threading.__file__))
 _OWNERS = {BuiltinMethodType: "__self__", MethodDescriptorType: "__objclass__", WrapperDescriptorType: "__objclass__"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # among the flags of a class
 
@@ -77,7 +80,7 @@ def origin_of(module: object) -> Origin:
         origin = Origin.STANDARD if package in sys.stdlib_module_names else Origin.WATCHED
     # A user's `logging.py` or `profile.py` can take a standard module's name.
     file = getattr(sys.modules.get(package), "__file__", None) or sys.base_prefix
-    if package in sys.stdlib_module_names and not file.startswith((sys.base_prefix, sys.base_exec_prefix)):
+    if package in sys.stdlib_module_names and not file.startswith(_PYTHONS_FOLDERS):
         return Origin.WATCHED
     for names, special in ((_ASIDE, Origin.ASIDE), (_LAYERS, Origin.LAYERS)):
         if inside.startswith(tuple(f"{name}." for name in names)):

@@ -103,7 +103,8 @@ class _Writer:
         return self.frame.word(base, word).cast("inttoptr", POINTER)
 
     def read(self, word: Integer) -> Register:
-        return self.code.emit(f"load atomic i64, {memory.advance(self.shared, I64, word)} acquire, align 8", I64)
+        """A load that only acquires could, on Arm, pass the `exchange` before it."""
+        return self.code.emit(f"load atomic i64, {memory.advance(self.shared, I64, word)} seq_cst, align 8", I64)
 
     def publish(self, word: Integer, value: Integer) -> None:
         place = memory.advance(self.shared, I64, word)
@@ -125,9 +126,13 @@ class _Writer:
         state = self.code.emit(f"call ptr {self.pointer_at(self.shared, _THREAD_STATE).name}()", POINTER)
         self.frame.call((self.pointer_at(self.shared, _ENTER_PYTHON), state))
 
+    def fetch_anew(self) -> None:
+        """Have an Arm core drop the instructions that it has fetched ahead."""
+        self.code.call("llvm.aarch64.isb", None, 1, self.code.constant(15, I32))
+
     def pause(self) -> None:
         if self.frame.target.is_arm:
-            self.code.call("llvm.aarch64.isb", None, 1, self.code.constant(15, I32))
+            self.fetch_anew()  # its `yield` takes no time
         else:
             self.code.call("llvm.x86.sse2.pause", None, 1)
 
@@ -153,6 +158,8 @@ class _Writer:
             # Only now is it certain that the kernel, and the scratch memory, stay until this thread is done.
             with code.when(finished.get().equals(0)):
                 scratch.set(self.scratch_of(thread))
+                if self.frame.target.is_arm:
+                    self.fetch_anew()  # another core may just have written the kernel's code
             kernel, arguments, table = (self.pointer_at(self.shared, word) for word in (_KERNEL, _ARGUMENTS, _TABLE))
             self.frame.call((kernel, arguments), table, claim & 0xFFFFFFFF, scratch.get())
             finished.set(finished.get() + 1)

@@ -100,7 +100,7 @@ def _loaded(objects: Iterable[tuple[dict[str, int], bytes]], target: Target) -> 
     except OSError as error:
         raise DeviceError(
             "this system denies the process executable memory, which compiled code needs: allow it, as with "
-            "SELinux's execmem or systemd's MemoryDenyWriteExecute=no"
+            "SELinux's execmem, systemd's MemoryDenyWriteExecute=no or Apple's allow-unsigned-executable-memory"
         ) from error
     for unused in [owner for owner in _engines if owner() is None]:
         _engines.pop(unused).close()

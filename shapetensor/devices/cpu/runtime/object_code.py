@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
+from ....system import native_functions
 from ..kernels.frame import Routine
 from ..target import Target
 
@@ -26,6 +27,8 @@ def llvm() -> Any:
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    for name, address in native_functions().items():
+        binding.add_symbol(name, address)
     return binding
 
 

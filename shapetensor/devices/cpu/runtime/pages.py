@@ -1,14 +1,12 @@
 """Huge pages, through which a tenth more can be read from main memory. NumPy asks for them only from 4 MB an array."""
 
-import ctypes
-import sys
 from collections.abc import Iterable
 
 from ....primitives.values import Array
+from ....system import move_to_huge_pages
 
 _HUGE_PAGE = 2 << 20
 _WIDEST_GAP = 256 << 10  # between two arrays that may share a page
-_COLLAPSE = 25  # Linux's advice to move a range into huge pages, at the same addresses
 
 
 def runs_of_pages(arrays: Iterable[Array]) -> list[range]:
@@ -23,6 +21,5 @@ def runs_of_pages(arrays: Iterable[Array]) -> list[range]:
 
 def ask_for_huge_pages(arrays: Iterable[Array]) -> None:
     """It takes about as long as copying them. The system may decline, and nothing changes but the speed."""
-    if sys.platform == "linux":
-        for run in runs_of_pages(arrays):
-            ctypes.CDLL(None).madvise(ctypes.c_void_p(run.start), ctypes.c_size_t(len(run)), _COLLAPSE)
+    for run in runs_of_pages(arrays):
+        move_to_huge_pages(run)

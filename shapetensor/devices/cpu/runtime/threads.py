@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ....system import at_fork, usable_cores
 from ...turns import RUNNING
 from .allocator import aligned
 from .dispatcher import (
@@ -28,8 +29,7 @@ from .dispatcher import (
 
 def available_cpus() -> int:
     """The CPUs that this process may use: those that it can be scheduled on, within its container's quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(count, *cpu_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")), MOST_THREADS)
+    return min(len(usable_cores()), *cpu_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")), MOST_THREADS)
 
 
 def cpu_quotas(membership: Path, root: Path) -> Iterator[int]:
@@ -50,6 +50,17 @@ def _text_of(file: Path) -> str:
         return os.fsdecode(file.read_bytes())
     except OSError:
         return ""
+
+
+def _fence() -> None:
+    """Have running workers see earlier stores before later ones, which Arm does not promise.
+
+    There, nothing passes a lock's release that is followed by its acquisition.
+    """
+    lock = threading.Lock()
+    for _ in range(2):
+        with lock:
+            pass
 
 
 class Pool:
@@ -73,6 +84,7 @@ class Pool:
     def resize(self, threads: int) -> None:
         """Use this many threads, the caller among them."""
         self.reserve(0, threads)
+        _fence()
         self.shared[THREADS] = self.threads = threads
 
     def reserve(self, scratch_bytes: int, threads: int = 0) -> None:
@@ -83,6 +95,7 @@ class Pool:
             scratch = aligned(total)
             scratch.view(np.int64)[SCRATCH_SIZE] = size
             self.in_use.append(in_use := list[object]([scratch]))
+            _fence()
             # No call comes between these, so Ctrl-C cannot leave the threads with the address of freed memory.
             self.shared[SCRATCH] = scratch.ctypes.data
             self.scratch, self.scratch_size, self.in_use = scratch, size, in_use
@@ -104,7 +117,7 @@ class Pool:
 
 
 POOL = Pool()
-os.register_at_fork(after_in_child=POOL.forget_workers)
+at_fork(after_in_child=POOL.forget_workers)
 
 
 def thread_count() -> int:
