@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 _COLLAPSE = 25  # Linux's advice to move a range into huge pages, at the same addresses
 _AT_HWCAP2, _HWCAP2_BF16 = 26, 1 << 14  # of Linux's auxiliary vector
@@ -50,7 +51,7 @@ def native_functions() -> dict[str, int]:
 
     On Windows it would search all loaded libraries, of which several have a `pow` or a `memcpy` of their own.
     """
-    functions: dict[str, ctypes._CFuncPtr] = {}
+    functions: dict[str, Any] = {}
     if sys.platform == "win32":
         runtime, kernel = ctypes.CDLL("ucrtbase"), ctypes.CDLL("kernel32")
         functions = {name: runtime[name] for name in C_FUNCTIONS}
