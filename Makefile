@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test parity bench gpu fuzz stubs api
+.PHONY: demo test parity bench gpu fuzz platforms stubs api
 
 # One environment, with a stamp for each extra that has been installed into it.
 .venv/%.installed: pyproject.toml
@@ -35,6 +35,9 @@ fuzz: .venv/test.installed
 	$(BIN)/python -m tests.fuzzing --programs 20000
 	$(BIN)/python -m tests.fuzzing --programs 20000 --nests
 	$(BIN)/python -m tests.changes --programs 5000
+
+platforms: .venv/test.installed
+	$(BIN)/python -m tests.platforms windows arm free
 
 stubs: .venv/test.installed
 	$(BIN)/python stubs/generate.py

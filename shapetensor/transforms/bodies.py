@@ -21,7 +21,7 @@ from ..tensor.tracebacks import is_our_fault
 from .tracing import changes
 from .tracing.leaks import holds_symbol
 from .tracing.objects import Objects
-from .tracing.places import ABSENT, Contents, Place, Settled
+from .tracing.places import ABSENT, Contents, Names, Place, Settled
 from .tracing.watch import WATCHING, Watch
 
 
@@ -94,7 +94,7 @@ class Body:
 
 def _may_be_cache(place: Place) -> bool:
     """Whether a place that changed has only been filled, or added to."""
-    if type(place) is Contents:
+    if type(place) in (Contents, Names):
         return len(now := place.read()) > len(place.before) and all(map(is_, now, place.before))
     return place.before is ABSENT or place.before is None or type(place) is Settled
 

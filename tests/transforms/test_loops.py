@@ -1,5 +1,6 @@
 """`scan`, `while_loop` and `cond`, eagerly and under `jit`, against Python's own loops."""
 
+import copy
 import functools
 import random
 import re
@@ -409,6 +410,15 @@ def test_a_body_may_fill_a_cache(mode):
         return dev.ones((size,))
 
     assert mode(lambda: st.scan(lambda c, _: (c + table(2), None), dev.zeros((2,)), 3)[0])().tolist() == [3, 3]
+
+
+def test_a_body_may_copy_a_layer(mode):
+    class Doubling(nn.Module):  # the first copy of a class leaves a cache in it
+        def forward(self, x):
+            return x * 2
+
+    layer = Doubling()
+    assert mode(lambda: st.scan(lambda c, _: (copy.copy(layer)(c), None), dev.ones(()), 3)[0])().item() == 8
 
 
 def test_an_eager_while_loop_may_read_its_values():
