@@ -113,10 +113,10 @@ def test_cosine_similarity_of_zero_short_and_long_vectors(run):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 def test_binary_cross_entropy(reduction, run):
     weight = RNG.random(5)
-    weights = {nn: dev.tensor(weight), functional: torch.tensor(weight)}
+    ours, theirs = dev.tensor(weight), torch.tensor(weight)
 
     def call(lib, x, y):
-        return lib.binary_cross_entropy(x, y, weight=weights[lib], reduction=reduction)
+        return lib.binary_cross_entropy(x, y, weight=ours if lib is nn else theirs, reduction=reduction)
 
     compare_calls(call, list(RNG.random((2, 3, 5))), run)
 

@@ -100,7 +100,7 @@ def with_the_math_library(x):
 )
 def test_code_for_other_systems_calls_only_what_they_supply(target, called, others):
     """A function that is missing ends the process."""
-    inputs = [dev.ones(shape, dtype) for shape in [(), (100,)] for dtype in (st.f16, st.f32, st.f64)]
+    inputs = [dev.ones(shape, dtype=dtype) for shape in [(), (100,)] for dtype in (st.f16, st.f32, st.f64)]
     routines = routines_for(target, lambda *inputs: [with_the_math_library(x) for x in inputs], *inputs)
     listing = object_code.assembly([*routines, *dispatcher.routines(target)], target)
     names = {match[match.lastindex] for match in re.finditer(called, listing)}
@@ -109,7 +109,7 @@ def test_code_for_other_systems_calls_only_what_they_supply(target, called, othe
 
 @pytest.mark.parametrize("dtype", [st.f32, st.f64])
 def test_a_tile_on_arm_fills_the_registers_without_spilling(dtype):
-    arm, x = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), dev.ones((240, 240), dtype)
+    arm, x = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), dev.ones((240, 240), dtype=dtype)
     (tile,) = [one for one in routines_for(arm, lambda a, b: a @ b, x, x + 1) if "%resume" in one.text]
     (loop,) = [block for block in object_code.assembly([tile], arm).split("\n.LBB") if "fmla" in block]
     loop = re.split(r"\tc?b[.n]", loop)[0]

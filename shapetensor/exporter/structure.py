@@ -13,7 +13,7 @@ from ..primitives.contraction import split_spec
 from ..primitives.indexing import is_refusal, out_of_range
 from ..primitives.layout import Region
 from ..primitives.values import Array, NumpyDtype, Sizes
-from ..shapes.varying import varies
+from ..shapes.varying import interval, varies
 from .sizes import number, same, vector
 from .wires import I64, Wire, carried, cast, checked, constant, moving, operator, several, where
 
@@ -104,10 +104,34 @@ def _are_joined(pieces: Sequence[Wire], regions: Sequence[Region], shape: Sizes,
     return same(start, shape[axis]) and all(is_equal(*pair) for pair in others)
 
 
+def _in_rows(pieces: Sequence[Wire], regions: Sequence[Region], shape: Sizes, axis: int, overlap: bool) -> Wire | None:
+    """The assembly, if the pieces come in rows that lie end to end along an axis, as a padded image's nine do."""
+    rows, start = list[list[tuple[Wire, Region]]](), 0
+    for piece, region in zip(pieces, regions):
+        span, height = region[axis], piece.shape[axis]
+        if not same(span.step, 1):
+            return None
+        if same(span.start, start):
+            rows.append([])
+            start += height
+        elif not rows or not same((span.start + height, height), (start, rows[-1][0][0].shape[axis])):
+            return None
+        rows[-1].append((piece, (*region[:axis], interval(0, height), *region[axis + 1 :])))
+    if not 1 < len(rows) < len(pieces) or not same(start, shape[axis]):
+        return None
+    joined = []
+    for own, places in (zip(*row) for row in rows):
+        sizes = (*shape[:axis], own[0].shape[axis], *shape[axis + 1 :])
+        joined.append(_assemble(*own, regions=places, shape=sizes, overlap=overlap))
+    return operator("Concat", *joined, axis=axis)
+
+
 def _assemble(*pieces: Wire, regions: Sequence[Region], shape: Sizes, overlap: bool) -> Wire:
     for axis in range(len(shape)):
         if _are_joined(pieces, regions, shape, axis):
             return operator("Concat", *pieces, axis=axis)
+        if (rows := _in_rows(pieces, regions, shape, axis, overlap)) is not None:
+            return rows
     if len(pieces) == 1 and all(same(span.step, 1) for span in regions[0]):
         before = [span.start for span in regions[0]]
         return padded(

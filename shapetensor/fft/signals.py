@@ -87,8 +87,9 @@ def stft(
         raise DtypeError(f"a {x.dtype} signal has no one-sided spectrum: give stft onesided=False")
     if window is None:
         window = ones(x.device, (win_length or n_fft,), dtype=x.dtype)
-    padded = pad(x, n_fft // 2, pad_mode, axis=-1) if center else x
-    signal, weights = map(widen, operands("stft", padded, window)[1])
+    signal, weights = map(widen, operands("stft", x, window)[1])
+    if center:
+        signal = pad(result(signal, x.shape, x), n_fft // 2, pad_mode, axis=-1)._value
     start = (n_fft - weights.size) // 2
     frames = _frames(signal, n_fft, hop_length or n_fft // 4, sizes_of(dims)[-1])
     frames = frames * embed(weights, (range(start, start + weights.size),), (n_fft,))

@@ -161,6 +161,7 @@ class _Filters(Module, Generic[In, Out, E, Settings]):
         shape, padding = self._shape(x.shape), self.padding
         if self.padding_mode != "zeros":
             margins = rules.margins(padding, self.kernel_size, self.stride, self.dilation)
+            x = result(float_values(self.kind, x, self.weight, self.bias)[0], x.shape, x)  # a parameter joins the tape
             x, padding = pad(x, margins, _MODES_OF_PAD[self.padding_mode], axis=tuple(range(-self.spatial, 0))), 0
         options = self.stride, padding, self.dilation, self.groups, self._transposed
         return _apply(self.kind, shape, x, self.weight, self.bias, *options)

@@ -2090,9 +2090,11 @@ class TensorMethods(Generic[Family, OwnShape, OwnDtype, OwnDevice, OwnTape]):
     @overload
     def unique_inverse(self: TensorMethods[Ordered, S, SomeOrdered, D, T1], *, size: int | Dim | None) -> tuple[Tensor[Any, SomeOrdered, D, T1], Tensor[Any, i64, D, NoneTape]]: """`unique`, and each element's position in that, so that `values[inverse]` is the tensor."""
     @overload
-    def bincount(self: Tensor[Any, NewInteger, D, T1], weights: Tensor[Any, SomeDtype, D, T1] | Tensor[Any, SomeDtype, D, NoneTape] | None = ..., minlength: int = ..., *, length: int | Dim | None = ...) -> Tensor[Any, SomeDtype, D, T1]: """How often each of 0, 1, 2, ... occurs in a vector of integers, as `i64`, or the sum of its `weights`."""
+    def bincount(self: Tensor[Any, NewInteger, D, T1], *, minlength: int = ..., length: int | Dim | None = ...) -> Tensor[Any, Any, D, T1]: """How often each of 0, 1, 2, ... occurs in a vector of integers, as `i64`, or the sum of its `weights`."""
     @overload
-    def bincount(self: Tensor[Any, NewInteger, D, Any], weights: Tensor[Any, SomeDtype, D, Any] | None = ..., minlength: int = ..., *, length: int | Dim | None = ...) -> Tensor[Any, SomeDtype, D, Any]: """How often each of 0, 1, 2, ... occurs in a vector of integers, as `i64`, or the sum of its `weights`."""
+    def bincount(self: Tensor[Any, NewInteger, D, T1], weights: Tensor[Any, SomeDtype, D, T1] | Tensor[Any, SomeDtype, D, NoneTape] | None, minlength: int = ..., *, length: int | Dim | None = ...) -> Tensor[Any, SomeDtype, D, T1]: """How often each of 0, 1, 2, ... occurs in a vector of integers, as `i64`, or the sum of its `weights`."""
+    @overload
+    def bincount(self: Tensor[Any, NewInteger, D, Any], weights: Tensor[Any, SomeDtype, D, Any] | None, minlength: int = ..., *, length: int | Dim | None = ...) -> Tensor[Any, SomeDtype, D, Any]: """How often each of 0, 1, 2, ... occurs in a vector of integers, as `i64`, or the sum of its `weights`."""
     def tril(self: Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1], k: int = ...) -> Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1]: """Zeros above the diagonal `k`, whatever was there."""
     def triu(self: Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1], k: int = ...) -> Tensor[tuple[*Bs, A0, A1], SomeDtype, D, T1]: """Zeros below the diagonal `k`, whatever was there."""
     @overload

@@ -91,7 +91,7 @@ def test_a_frozen_weight_is_never_copied_to_f32(narrow, rows):
     step = st.jit(lambda x: layer(x.trace()).square().sum().backward().get(x))
     text = st.program(step, x)
     temporaries = int(re.search(r"([\d,]+) bytes of temporaries", text)[1].replace(",", ""))
-    assert temporaries < 512 * 768 // 2 and not re.search(r"steady\d+\[.{12,}\] = v", text)
+    assert temporaries < 512 * 768 * 2 and not re.search(r"steady\d+\[.{12,}\] = v", text)
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_programs_share_results_and_free_them():
 def test_a_large_model_keeps_a_small_share(monkeypatch):
     monkeypatch.setattr(steady_work, "_LARGE_MODEL", 1 << 20)
     before, model = kept_bytes(), nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(16)))
-    x, predict = dev.ones((8, 256)), st.jit(model.forward)
+    x, predict = dev.ones((5, 256)), st.jit(model.forward)
     expected = np.linalg.multi_dot([x.numpy().astype(float), *(one.numpy().T for one in model.parameters().values())])
     np.testing.assert_allclose(predict(x).numpy(), expected, atol=1e-4 * abs(expected).max())
     assert kept_bytes() - before == 2 * 256 * 256 * 4

@@ -1,7 +1,7 @@
 """Weights beside the file, and failures that lose nothing."""
 
+import os
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -31,14 +31,14 @@ def test_large_weights_lie_beside_the_file_until_it_is_replaced(small_files, tmp
 @pytest.mark.parametrize("failing", ["m.onnx", "m.onnx.1.data"])
 def test_a_failed_write_leaves_the_earlier_model_and_nothing_else(failing, small_files, tmp_path, monkeypatch):
     st.export(nn.Linear(200, 100), tmp_path / "m.onnx", X)
-    before, replace = contents(tmp_path), Path.replace
+    before, replace = contents(tmp_path), os.replace
 
-    def on_a_full_disk(self, target):
+    def on_a_full_disk(new, target):
         if target.name == failing:
             raise OSError("no space left")
-        return replace(self, target)
+        return replace(new, target)
 
-    monkeypatch.setattr(Path, "replace", on_a_full_disk)
+    monkeypatch.setattr(os, "replace", on_a_full_disk)
     with pytest.raises(OSError, match="no space left"):
         st.export(nn.Linear(200, 90), tmp_path / "m.onnx", X)
     assert contents(tmp_path) == before

@@ -92,17 +92,15 @@ def test_a_layer_follows_its_attributes_and_a_gradient_those_of_its_call():
 
 
 def test_a_subclass_may_read_anything():
-    scale = [1.0]
+    floor = [0.0]
 
-    class Scaled(nn.LayerNorm):
-        def _values(self, x):
-            value, weight, bias = super()._values(x)
-            return value, weight * scale[0], bias
+    class Floored(nn.LayerNorm):
+        eps = property(lambda _: floor[0], lambda *_: None)
 
-    layer, x = Scaled(2, eps=0.0), dev.tensor([1.0, 5.0])
+    layer, x = Floored(2), dev.tensor([1.0, 5.0])
     assert layer(x).tolist() == [-1, 1]
-    scale[0] = 3.0
-    assert layer(x).tolist() == [-3, 3]
+    floor[0] = 12.0
+    assert layer(x).tolist() == [-0.5, 0.5]
 
 
 def test_bad_values_raise_at_every_call_and_spoil_no_other():

@@ -8,14 +8,17 @@ import numpy as np
 from ....primitives.linalg.systems import DOUBT
 from ...llvm.code import I64, Integer, Register, Variable
 from ...llvm.conversions import convert
-from ...llvm.transcendental import fma, magnitude
+from ...llvm.transcendental import magnitude
 from .lanes import Batch, Block
 
 
 def _subtract(block: Block, row: Integer, factor: Register, other: Block, source: Integer, *columns: Integer) -> None:
-    """From some columns of a row, take a multiple of a row of another block."""
+    """From some columns of a row, take a multiple of a row of another block.
+
+    The product is rounded, as in NumPy: a fused one leaves a residue where a row is a multiple of another.
+    """
     with factor.code.loop(*columns, may_be_empty=True) as column:
-        block[row, column] = fma(-factor, other[source, column], block[row, column])
+        block[row, column] = block[row, column] - factor * other[source, column]
 
 
 def _swap(block: Block, row: Integer, others: Register, rows: Integer, columns: Integer) -> None:
