@@ -241,13 +241,14 @@ def _signatures(
         return given == "?" or (parameter.role == "dtype" and elements.argument)
 
     shapes = iter(case.gives) if isinstance(case.gives, list) else None
-    moved = any(one.role == "device" for one in parameters[1:])
+    moved = [case.given.get(one.name, "?") for one in parameters[1:] if one.role == "device"]
+    device = "D" if not moved else "Cpu" if moved == [None] else "D2"
 
     def result(role: str) -> str:
         shape: Any = next(shapes) if shapes else case.gives
         dtype = {"indices": "i64", "mask": "bool_", "reals": elements.real}.get(role, elements.result)
         kept = "NoneTape" if role in ("indices", "mask") else "Any" if mapped else tape
-        return f"Tensor[{shape_text(shape)}, {dtype}, {'D2' if moved else 'D'}, {kept}]"
+        return f"Tensor[{shape_text(shape)}, {dtype}, {device}, {kept}]"
 
     returned = (
         str(case.gives) if case.gives in ("NoSuchAxis", "AmbiguousAxes") else spelled(returned_by(operation), result)

@@ -47,7 +47,7 @@ _HOMES = {
     "typing_extensions": "TypeForm TypeVar TypeVarTuple",
     "shapetensor.dtypes": " ".join(DTYPES),
     "shapetensor.shapes.dims": "Dim One Shape Size",
-    "shapetensor.tensor.device": "Device",
+    "shapetensor.tensor.device": "Cpu Device",
     "shapetensor.tensor.gradients": "Gradients",
     "shapetensor.tensor.operations.arrays.indexing": "At",
     "shapetensor.tensor.random": "Generator",

@@ -188,6 +188,11 @@ def _pool(axes: int, **samples: Any) -> Cases:
 
 _LEADING = [" ".join(dims(rank)) for rank in RANKS[:-1]]
 
+
+def _on_either_device(_: Operation) -> Iterator[Case]:
+    return (Case({"n": _sizes(1)[0], "device": device}) for device in (None, "?"))
+
+
 TABLE: dict[Callable[..., Any], Cases] = {
     elementwise.broadcast: _broadcast,
     elementwise.first_of_two: related("S, ?", other=()),
@@ -225,7 +230,7 @@ TABLE: dict[Callable[..., Any], Cases] = {
     searches.bincount: lambda _: (Case({"weights": weights}, "?") for weights in (None, "?")),
     searches.searchsorted: related("Any, S", f"Any, {NUMBER}", "*Bs Any, *Bs A0", "?, ?"),
     searches.interp: related("S, A0, A0", f"{NUMBER}, A0, A0", left=None, right=None),
-    **dict.fromkeys((fft.frequencies, fft.half_frequencies), lambda operation: iter([Case({"n": _sizes(1)[0]})])),
+    **dict.fromkeys((fft.frequencies, fft.half_frequencies), _on_either_device),
     linalg.least_squares: _systems("A0 A1"),
     **dict.fromkeys((losses.pointwise, losses.binary, losses.weighted, losses.distributions), related("S, S")),
     losses.classes: related("*Bs A0, *Bs", "*Bs A0, *Bs A0"),

@@ -3,6 +3,7 @@
 from typing import Any, Literal, overload
 from shapetensor.dtypes import f32, f64, c64, c128
 from shapetensor.shapes.dims import Dim
+from shapetensor.tensor.device import Cpu
 from shapetensor.tensor.tensor import NoneTape, Tensor
 from shapetensor.tensor.variables import A0, A1, A2, A3, N0, SomeDtype, SomeInexact, SomeFloat, SomeComplex, NewDtype, S, D, D2, T1, Bs, Unknown, UnknownShape, NoSuchAxis
 
@@ -50,9 +51,13 @@ def fft(x: Tensor[tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeInexact,
 @overload
 def fft(x: Tensor[S, SomeInexact, D, T1], n: int | None, axis: int | type[Dim] = ..., norm: Literal['backward', 'ortho', 'forward'] = ...) -> Tensor[Any, Any, D, T1]: """The discrete Fourier transform along an axis, which is first cut or padded with zeros to `n`."""
 @overload
-def fftfreq(n: N0 | type[N0] | int, d: float = ..., *, dtype: type[NewDtype], device: D2 = ...) -> Tensor[tuple[N0], NewDtype, D2, NoneTape]: """The frequency of each term of the `fft` of `n` samples that are `d` apart, in cycles per unit of `d`."""
+def fftfreq(n: N0 | type[N0] | int, d: float = ..., *, dtype: type[NewDtype]) -> Tensor[tuple[N0], NewDtype, Cpu, NoneTape]: """The frequency of each term of the `fft` of `n` samples that are `d` apart, in cycles per unit of `d`."""
 @overload
-def fftfreq(n: N0 | type[N0] | int, d: float = ..., *, device: D2 = ...) -> Tensor[tuple[N0], f32, D2, NoneTape]: """The frequency of each term of the `fft` of `n` samples that are `d` apart, in cycles per unit of `d`."""
+def fftfreq(n: N0 | type[N0] | int, d: float = ...) -> Tensor[tuple[N0], f32, Cpu, NoneTape]: """The frequency of each term of the `fft` of `n` samples that are `d` apart, in cycles per unit of `d`."""
+@overload
+def fftfreq(n: N0 | type[N0] | int, d: float = ..., *, dtype: type[NewDtype], device: D2) -> Tensor[tuple[N0], NewDtype, D2, NoneTape]: """The frequency of each term of the `fft` of `n` samples that are `d` apart, in cycles per unit of `d`."""
+@overload
+def fftfreq(n: N0 | type[N0] | int, d: float = ..., *, device: D2) -> Tensor[tuple[N0], f32, D2, NoneTape]: """The frequency of each term of the `fft` of `n` samples that are `d` apart, in cycles per unit of `d`."""
 @overload
 def fftn(x: Tensor[S, SomeInexact, D, T1], *, axes: None = ..., norm: Literal['backward', 'ortho', 'forward'] = ...) -> Tensor[S, Any, D, T1]: """`fft` along several axes, of lengths `s`. The default axes are the last `len(s)`, or all."""
 @overload
@@ -704,9 +709,13 @@ def rfft(x: Tensor[tuple[*tuple[Any, ...], Any, Any, Any, Any, Any], SomeFloat, 
 @overload
 def rfft(x: Tensor[S, SomeFloat, D, T1], n: int | None, axis: int | type[Dim] = ..., norm: Literal['backward', 'ortho', 'forward'] = ...) -> Tensor[Any, Any, D, T1]: """The first `n // 2 + 1` terms of the `fft` of a real signal; the others are their conjugates."""
 @overload
-def rfftfreq(n: N0 | type[N0] | int, d: float = ..., *, dtype: type[NewDtype], device: D2 = ...) -> Tensor[tuple[Any], NewDtype, D2, NoneTape]: """As `fftfreq`, for the `n // 2 + 1` terms of `rfft`."""
+def rfftfreq(n: N0 | type[N0] | int, d: float = ..., *, dtype: type[NewDtype]) -> Tensor[tuple[Any], NewDtype, Cpu, NoneTape]: """As `fftfreq`, for the `n // 2 + 1` terms of `rfft`."""
 @overload
-def rfftfreq(n: N0 | type[N0] | int, d: float = ..., *, device: D2 = ...) -> Tensor[tuple[Any], f32, D2, NoneTape]: """As `fftfreq`, for the `n // 2 + 1` terms of `rfft`."""
+def rfftfreq(n: N0 | type[N0] | int, d: float = ...) -> Tensor[tuple[Any], f32, Cpu, NoneTape]: """As `fftfreq`, for the `n // 2 + 1` terms of `rfft`."""
+@overload
+def rfftfreq(n: N0 | type[N0] | int, d: float = ..., *, dtype: type[NewDtype], device: D2) -> Tensor[tuple[Any], NewDtype, D2, NoneTape]: """As `fftfreq`, for the `n // 2 + 1` terms of `rfft`."""
+@overload
+def rfftfreq(n: N0 | type[N0] | int, d: float = ..., *, device: D2) -> Tensor[tuple[Any], f32, D2, NoneTape]: """As `fftfreq`, for the `n // 2 + 1` terms of `rfft`."""
 @overload
 def rfftn(x: Tensor[UnknownShape, SomeFloat, D, T1], s: tuple[int, ...] | None = ..., axes: int | type[Dim] | tuple[int | type[Dim], ...] | None = ..., norm: Literal['backward', 'ortho', 'forward'] = ...) -> Tensor[Any, Any, D, T1]: """`fftn` of a real signal, with half the spectrum along the last of `axes`."""
 @overload
