@@ -31,7 +31,7 @@ _LOWERED = {
         "_PACKED_BYTES": 4096,
         "_MOST_TERMS": 12,
         "_STRIP": 18,
-        "_PAGE": 64,
+        "_COLLIDING": 64,
         "NEAR_ROWS_BYTES": 64,
     },
     "devices.cpu.kernels.lookahead": {"_CACHED_BYTES": 0, "_DISTANT_BYTES": 16, "_FEW_TILES": 2},

@@ -12,6 +12,7 @@ _MANY_TILES = 128  # next to which fetching a block takes no time
 _FEW_TILES = 16  # whose scalars the cache keeps from one block to the next
 _USUAL = 32  # what a count of tiles or terms is taken to be where it varies
 _MOST_LINES = 2048
+_SHORT_PIECE = 64  # elements
 
 
 def is_large(plan: Plan) -> bool:
@@ -37,6 +38,8 @@ class Lookahead:
         terms = min(self.calls * assumed(cut.panel_size // cut.tile.columns, _USUAL), _MOST_LINES)
         # Behind short sums the rows follow each other so closely that the processor fetches them itself.
         behind = _behind(kernel, cut) if prefetches else {}
+        if cut.tile.lanes * cut.dtype.itemsize == 32:  # AVX2's tiles have few loads to spare
+            behind = {access: patch for access, patch in behind.items() if _is_in_short_pieces(access, cut)}
         self.behind = behind if sum(patch.length for patch in behind.values()) <= terms else {}
         # A small tile has no time to spare for the instructions.
         sums, is_soon_read = cut.tile.rows * cut.tile.vectors, not cut.packs and assumed(cut.group, 0) > _FEW_TILES
@@ -48,6 +51,13 @@ class Lookahead:
             and cut.left.is_contiguous(assumed(cut.scalars.strides[-1], 0))
         )
         self.looks_down = prefetches and has_more and not cut.copies_rows and sums >= 16
+
+
+def _is_in_short_pieces(access: Access, cut: Blocking) -> bool:
+    """Whether a tile's rows are short and apart, so that the processor does not follow them by itself."""
+    assert cut.down is not None
+    columns = assumed(cut.block, _USUAL)
+    return columns <= _SHORT_PIECE and assumed(access.strides[cut.runs[cut.down][-1]], 0) > columns
 
 
 def _behind(kernel: Kernel, cut: Blocking) -> dict[Access, Patch]:

@@ -18,7 +18,7 @@ from .tiles import USUAL_ROWS, Tile, choose_tile
 _PACKED_BYTES = 256 << 10  # a quarter of a typical second-level cache
 _MOST_TERMS = 1024
 _BYTES_A_CYCLE = 8  # that one core gets from main memory
-_PAGE = 4096  # bytes
+_COLLIDING = 256  # bytes, whose multiples leave few sets of the nearest cache in use
 _STRIP = 96  # rows
 FAR_ROWS_BYTES = 8192  # scalars that lie this far apart keep missing the caches
 NEAR_ROWS_BYTES = 512  # a vector operand whose rows are this close is read where it lies
@@ -144,8 +144,8 @@ class Blocking:
     def _strip(self, target: Target) -> int:
         """Rows that lie side by side are copied for several tiles at once, which uses whole cache lines."""
         strides, height = self.scalars.strides, self.tile.rows
-        # Terms that are whole pages apart evict each other, and narrow tiles soon come back for them.
-        collide = target.vector_bytes < 64 and assumed(strides[-1], 1) * self.dtype.itemsize == _PAGE
+        # Terms that are a round number of bytes apart evict each other, and narrow tiles soon come back for them.
+        collide = target.vector_bytes < 64 and assumed(strides[-1], 1) * self.dtype.itemsize % _COLLIDING == 0
         if self.down is None or assumed(strides[self.down], 0) != 1:
             return height
         copies = self.copies_rows or (collide and self._has_lone_terms())

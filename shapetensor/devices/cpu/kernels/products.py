@@ -55,6 +55,7 @@ class _Writer:
         self.kernel, self.frame, self.code, self.cut = kernel, frame, frame.code, blocking
         self.dtype, self.tile, self.ahead = blocking.dtype, blocking.tile, ahead
         has_errands = frame.specialize and not kernel.has_varying_sizes and kernel.size >= WORTH_ERRANDS
+        has_errands = has_errands and frame.target.vector_bytes != 32  # with AVX2 they cost more than they save
         self.errands = Errands(frame, blocking.calls, blocking.chunks) if has_errands else None
         self.pitch = self._number(blocking.block)
         self.all_steps = self._number(blocking.core.extents[blocking.first_sum])
