@@ -1,5 +1,6 @@
 """`shapetensor check`, on folders as users lay them out."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -97,6 +98,14 @@ def test_shapes_stand_beside_their_assignments_also_when_the_cache_has_the_file(
         "5 of 7 shapes exact (71%), 1 partly unknown, 1 unknown",
         "No errors in 1 file",
     ]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/editors.md"])
+def test_the_manual_shows_what_the_command_prints(check, page):
+    text = (Path(__file__).parents[2] / page).read_text("utf-8")
+    shown = text.partition("$ shapetensor check --shapes model.py\n")[2].partition("```")[0]
+    source = "\n".join(re.findall(r"^\d [ ?] (.*?)(?: +# .*)?$", shown, re.MULTILINE))
+    assert check({"model.py": source}, "--shapes", "model.py") == (1, shown.splitlines())
 
 
 def test_a_project_s_own_settings_hold_too(check):
