@@ -1,5 +1,7 @@
 """Functions against those of the same name in `torch.nn.functional`, at the ends of their ranges too."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -113,12 +115,9 @@ def test_cosine_similarity_of_zero_short_and_long_vectors(run):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 def test_binary_cross_entropy(reduction, run):
     weight = RNG.random(5)
-    ours, theirs = dev.tensor(weight), torch.tensor(weight)
-
-    def call(lib, x, y):
-        return lib.binary_cross_entropy(x, y, weight=ours if lib is nn else theirs, reduction=reduction)
-
-    compare_calls(call, list(RNG.random((2, 3, 5))), run)
+    ours = partial(nn.binary_cross_entropy, weight=dev.tensor(weight), reduction=reduction)
+    theirs = partial(functional.binary_cross_entropy, weight=torch.tensor(weight), reduction=reduction)
+    compare(ours, theirs, list(RNG.random((2, 3, 5))), run)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -46,7 +46,8 @@ def test_no_files_import_each_other_even_for_a_checker():
         module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)} - {module}
         for module, path in paths.items()
     }
-    needs["shapetensor.mypy_plugin.values"].discard("shapetensor.mypy_plugin.reading")  # one recursion in two files
+    for part in ("expressions", "substitution", "values"):  # of one recursion, which `reading` begins
+        needs[f"shapetensor.mypy_plugin.{part}"].discard("shapetensor.mypy_plugin.reading")
     order = list(TopologicalSorter(needs).static_order())  # which raises with the files of a cycle
     assert order.index("shapetensor.tensor.device") < order.index("shapetensor.tensor.tensor")
 

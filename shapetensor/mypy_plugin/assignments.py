@@ -29,6 +29,7 @@ from ..shapes.dims import ShapeError
 from .calling import call_type
 from .constants import assignments
 from .declared import MISTAKES
+from .expressions import is_changing, object_of
 from .functions import given_type
 from .matching import Matching
 from .probes import targets_of
@@ -36,7 +37,6 @@ from .reading import Reader
 from .session import Scope
 from .structures import blanked, forgotten, has_dims, is_module, is_none, members, merged, opened, refined
 from .translation import ANY, TensorType, as_tensor, is_any
-from .values import is_changing, object_of
 
 
 def accepted(reader: Reader, subject: str, verb: str, declared: Type, actual: Type) -> bool:

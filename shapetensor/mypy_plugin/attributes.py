@@ -8,11 +8,13 @@ from mypy.types import Instance, TupleType, Type, TypeVarType
 
 from ..shapes.symbols import Undecided
 from ..tensor.tensor import Tensor
+from .expressions import is_changing, object_of
 from .reading import Reader
 from .session import owner_of
 from .structures import bindings_of, forgotten, has_dims, is_module, opened
+from .substitution import translated
 from .translation import as_tensor, full_name, map_parts, takes_size, unmarked
-from .values import class_of, is_changing, object_of, translated, with_symbols
+from .values import class_of, with_symbols
 
 
 def holds_sizes(node: Any) -> bool:

@@ -28,6 +28,7 @@ from ..shapes.polynomials import Variable
 from ..shapes.sizes import explain, is_constant, show_size, show_value, surely_less
 from ..shapes.symbols import UNSIZED
 from .evaluation import merged_size
+from .expressions import arguments_of, groups_in, object_of
 from .matching import Matching, has_arithmetic, show_dims
 from .modules import Arguments, accepting
 from .reading import Reader
@@ -43,21 +44,11 @@ from .structures import (
     with_bindings,
     with_sizes,
 )
+from .substitution import called, class_arguments, replaced
 from .summaries import Summary, fits, premises_for, rely_on
 from .translation import ANY, TensorType, Typed, as_tensor, is_any, takes_size
 from .unions import for_each_member, union_of
-from .values import (
-    ORIGIN,
-    SELF,
-    arguments_of,
-    bindings_for,
-    called,
-    class_arguments,
-    constructor_of,
-    groups_in,
-    object_of,
-    replaced,
-)
+from .values import ORIGIN, SELF, bindings_for, constructor_of
 
 
 def concerns_sizes(node: Any) -> bool:

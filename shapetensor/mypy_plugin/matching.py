@@ -29,9 +29,10 @@ from . import elements
 from .evaluation import Either, Run
 from .reading import Reader
 from .structures import ANY_ITEM, aligned, is_bare, joined_tape, paired_dims, sizeless
+from .substitution import substituted_size
 from .summaries import fits
 from .translation import ANY, EXPRESSIONS, TensorType, is_any, is_instance, takes_size, unmarked, variable_of
-from .values import is_size, substituted_size
+from .values import is_size
 
 
 class Pair(NamedTuple):

@@ -40,11 +40,12 @@ from ..shapes.sizes import Dims, is_unsized_name, name_of, surely_differ
 from ..shapes.symbols import ANY_SIZE, UNKNOWN, UNSIZED, Symbol, polynomial_of
 from ..shapes.targets import IndexArray, Open, read_size
 from .evaluation import Either, Many, Opaque, Run, unknown_axes
+from .expressions import known_value
 from .internals import Checker
 from .session import Scope, Session
 from .structures import is_bare, sizeless
 from .translation import ANY, TensorType, Translator, Typed, as_tensor, is_any, is_instance, is_recursive
-from .values import is_size, known_value
+from .values import is_size
 
 _SEQUENCES = (
     "builtins.list",

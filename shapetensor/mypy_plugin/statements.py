@@ -41,6 +41,7 @@ from .assignments import Assignment, accepted, augmented, follow, reported, sett
 from .calling import is_registered
 from .constants import assignments, definitions, note_constants
 from .evaluation import Many, unknown_axes
+from .expressions import arguments_in, is_changing, known_value, object_of
 from .functions import concerns_sizes, given_type
 from .probes import CONSTRUCTORS, Probes, Step, flat_targets, targets_of
 from .reading import Reader, leaves, tensor_of
@@ -61,24 +62,11 @@ from .structures import (
     simplified,
     with_bindings,
 )
+from .substitution import translated
 from .summaries import publish
 from .translation import ANY, MADE_UP, Typed, as_tensor, is_any
 from .unions import options_of
-from .values import (
-    arguments_in,
-    bindings_for,
-    class_of,
-    combined,
-    encoded,
-    is_changing,
-    is_size,
-    known_value,
-    object_of,
-    symbol,
-    symbolic,
-    translated,
-    with_symbols,
-)
+from .values import bindings_for, class_of, combined, encoded, is_size, symbol, symbolic, with_symbols
 
 _MOST_ROUNDS = 2  # the shapes that a variable may have in a loop before it is taken to change in every round
 

@@ -426,12 +426,6 @@ def of_sizes(function: F) -> F:
 smaller, larger = of_sizes(min), of_sizes(max)
 
 
-@of_sizes
-def cheapest(*costs: float) -> int:
-    """The position of the least. How the others compare is no condition."""
-    return costs.index(min(costs))
-
-
 def _remainder(dividend: Any, divisor: Any) -> Any:
     if type(typical(dividend) % typical(divisor)) is float:
         return of_sizes(operator.mod)(dividend, divisor)
