@@ -1,12 +1,14 @@
 """Tests on other platforms, from Linux on x86-64: Windows under Wine, Arm Linux under qemu, and free-threaded Python.
 
-Each is installed in build/platforms when it is first used. That takes micromamba, and Debian's wine, wine64 and
-qemu-user-static. Arguments after `--` go to the platform's Python, in place of the usual checks.
+Each is installed in build/platforms when it is first used. That takes micromamba; Debian's wine, wine64 and
+qemu-user-static; and cargo, since safetensors has no free-threaded wheel. Arguments after `--` go to the platform's
+Python, in place of the usual checks.
 """
 
 import argparse
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import tomllib
@@ -28,6 +30,18 @@ class Platform(NamedTuple):
     python: Callable[[Path], tuple[list[str | Path], dict[str, str]]]
 
 
+def forwarding_library(name, target):
+    """A DLL with no code, whose one export is another library's function."""
+    start, strings = 0x1000, f"{name}\0{target}\0".encode()
+    directory = struct.pack("<16x6I", 1, 1, 1, start + 40, start + 44, start + 48)
+    exports = directory + struct.pack("<2IH", start + 51 + len(name), start + 50, 0) + strings
+    header = struct.pack("<2s58xI4s2H12x2H", b"MZ", 64, b"PE", 0x8664, 1, 240, 0x2022)
+    header += struct.pack("<H22xQ2I8xH6x2I4xH38x", 0x20B, 0x180000000, 0x1000, 0x200, 6, 0x2000, 0x200, 3)
+    header += struct.pack("<3I120x", 16, start, len(exports))
+    header += struct.pack("<8s4I12xI", b".edata", len(exports), start, 0x200, 0x200, 0x40000040)
+    return header.ljust(0x200, b"\0") + exports.ljust(0x200, b"\0")
+
+
 def under_wine(home):
     def path(*folders):
         return ";".join(f"Z:{folder}".replace("/", "\\") for folder in folders)
@@ -43,6 +57,9 @@ def under_wine(home):
     }
     if not (home / "wine").exists():
         subprocess.run(["wine", "winecfg", "-v", "win10"], env=os.environ | variables, check=True)
+    # Wine 8 lacks the library from which Rust's packages take random bytes, and has the function under its older name.
+    if not (missing := home / "wine/drive_c/windows/system32/bcryptprimitives.dll").exists():
+        missing.write_bytes(forwarding_library("ProcessPrng", "advapi32.SystemFunction036"))
     return ["wine", home / "python/python.exe"], variables
 
 
@@ -61,10 +78,6 @@ def without_gil(home):
     return [home / "python/bin/python"], {"PYTHONPATH": f"{ROOT}:{home / 'packages'}", "PYTHON_GIL": "0"}
 
 
-def manylinux(machine):
-    return [f"--platform=manylinux{version}_{machine}" for version in ("_2_28", "_2_27", "2014")]
-
-
 PLATFORMS = {
     "windows": Platform(
         ["wine"],
@@ -75,15 +88,13 @@ PLATFORMS = {
     "arm": Platform(
         ["qemu-aarch64-static"],
         ["--platform=linux-aarch64", "python=3.11", "sysroot_linux-aarch64=2.28", "libstdcxx"],
-        [*manylinux("aarch64"), "--python-version=3.11"],
+        [
+            *(f"--platform=manylinux{version}_aarch64" for version in ("_2_28", "_2_27", "2014")),
+            "--python-version=3.11",
+        ],
         under_qemu,
     ),
-    "free": Platform(
-        [],
-        ["python-freethreading=3.14"],
-        [*manylinux("x86_64"), "--python-version=3.14", "--abi=cp314t"],
-        without_gil,
-    ),
+    "free": Platform(["cargo"], ["python-freethreading=3.14"], [], without_gil),
 }
 
 
@@ -105,8 +116,10 @@ def install(platform, home):
     conda = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge", "-p", home / "python"]
     systems = {"CONDA_OVERRIDE_GLIBC": "2.28", "CONDA_OVERRIDE_WIN": "10"}
     subprocess.run([*conda, *platform.conda], env=os.environ | systems, check=True)
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--only-binary=:all:", "--no-warn-conflicts"]
-    subprocess.run([*pip, "--target", home / "packages", *platform.pip, *requirements()], check=True)
+    # For another system pip can only take wheels. For this one it runs in the new Python, and builds what has none.
+    install = ["install", "--only-binary=:all:"] if platform.pip else ["--python", home / "python", "install"]
+    options = ["-q", "--no-compile", "--no-warn-conflicts", "--target", home / "packages", *platform.pip]
+    subprocess.run([sys.executable, "-m", "pip", *install, *options, *requirements()], check=True)
     stamp.write_text(wanted)
 
 

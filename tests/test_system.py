@@ -100,6 +100,8 @@ def with_the_math_library(x):
 )
 def test_code_for_other_systems_calls_only_what_they_supply(target, called, others):
     """A function that is missing ends the process."""
+    if sys.platform == "win32":  # where llvmlite writes ELF for every target, whose symbols have no underscore
+        called = called.replace(")_(", ")(")
     inputs = [dev.ones(shape, dtype=dtype) for shape in [(), (100,)] for dtype in (st.f16, st.f32, st.f64)]
     routines = routines_for(target, lambda *inputs: [with_the_math_library(x) for x in inputs], *inputs)
     listing = object_code.assembly([*routines, *dispatcher.routines(target)], target)

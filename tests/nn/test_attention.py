@@ -6,6 +6,7 @@ import pytest
 import shapetensor as st
 from shapetensor import nn
 from shapetensor.compiler.expand import attention as blocks
+from shapetensor.devices.cpu.runtime.allocator import give_back
 from tests.table.networks import attention
 
 dev = st.Cpu()
@@ -57,10 +58,16 @@ def test_derivatives_with_dropout_and_a_learnt_bias():
 def test_long_sequences_never_hold_the_score_matrix():
     tokens = 8192
     x = dev.sample_normal((tokens, 8))
+
+    def step():
+        output = nn.attention(x.trace(), x.trace(), x.trace())
+        return output.detach(), output.sum().backward().get(x)
+
+    step()  # which sets scratch memory aside for every thread that an earlier test has started
+    give_back()
     tracemalloc.start()
     try:
-        output = nn.attention(x.trace(), x.trace(), x.trace())
-        gradient = output.sum().backward().get(x)
+        output, gradient = step()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
