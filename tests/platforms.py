@@ -1,8 +1,7 @@
 """Tests on other platforms, from Linux on x86-64: Windows under Wine, Arm Linux under qemu, and free-threaded Python.
 
-Each is installed in build/platforms when it is first used. That takes micromamba; Debian's wine, wine64 and
-qemu-user-static; and cargo, since safetensors has no free-threaded wheel. Arguments after `--` go to the platform's
-Python, in place of the usual checks.
+Each is installed in build/platforms when it is first used. That takes micromamba, and Debian's wine, wine64 and
+qemu-user-static. Arguments after `--` go to the platform's Python, in place of the usual checks.
 """
 
 import argparse
@@ -78,6 +77,10 @@ def without_gil(home):
     return [home / "python/bin/python"], {"PYTHONPATH": f"{ROOT}:{home / 'packages'}", "PYTHON_GIL": "0"}
 
 
+def manylinux(machine):
+    return [f"--platform=manylinux{version}_{machine}" for version in ("_2_28", "_2_27", "2014")]
+
+
 PLATFORMS = {
     "windows": Platform(
         ["wine"],
@@ -88,13 +91,15 @@ PLATFORMS = {
     "arm": Platform(
         ["qemu-aarch64-static"],
         ["--platform=linux-aarch64", "python=3.11", "sysroot_linux-aarch64=2.28", "libstdcxx"],
-        [
-            *(f"--platform=manylinux{version}_aarch64" for version in ("_2_28", "_2_27", "2014")),
-            "--python-version=3.11",
-        ],
+        [*manylinux("aarch64"), "--python-version=3.11"],
         under_qemu,
     ),
-    "free": Platform(["cargo"], ["python-freethreading=3.14"], [], without_gil),
+    "free": Platform(
+        [],
+        ["python-freethreading=3.14"],
+        [*manylinux("x86_64"), "--python-version=3.14", "--abi=cp314t"],
+        without_gil,
+    ),
 }
 
 
@@ -116,10 +121,8 @@ def install(platform, home):
     conda = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge", "-p", home / "python"]
     systems = {"CONDA_OVERRIDE_GLIBC": "2.28", "CONDA_OVERRIDE_WIN": "10"}
     subprocess.run([*conda, *platform.conda], env=os.environ | systems, check=True)
-    # For another system pip can only take wheels. For this one it runs in the new Python, and builds what has none.
-    install = ["install", "--only-binary=:all:"] if platform.pip else ["--python", home / "python", "install"]
-    options = ["-q", "--no-compile", "--no-warn-conflicts", "--target", home / "packages", *platform.pip]
-    subprocess.run([sys.executable, "-m", "pip", *install, *options, *requirements()], check=True)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--only-binary=:all:", "--no-warn-conflicts"]
+    subprocess.run([*pip, "--target", home / "packages", *platform.pip, *requirements()], check=True)
     stamp.write_text(wanted)
 
 

@@ -3,6 +3,7 @@
 import re
 import signal
 import sys
+import sysconfig
 import threading
 
 import numpy as np
@@ -34,8 +35,11 @@ def test_ctrl_c_ends_a_compiled_loop():
     assert (run(dev.tensor(-2.0)).item(), count.item()) == (-2, 0)
 
 
-def test_a_save_outlasts_a_brief_reader(tmp_path):
-    st.save(dev.tensor(1), path := tmp_path / "x.safetensors")
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
+def test_a_save_outlasts_a_brief_reader(tmp_path, suffix):
+    if suffix == ".safetensors" and sysconfig.get_config_var("Py_GIL_DISABLED"):
+        pytest.skip("safetensors has no wheel for free-threaded Python")
+    st.save(dev.tensor(1), path := tmp_path / f"x{suffix}")
     (closing := threading.Timer(0.1, path.open("rb").close)).start()
     st.save(dev.tensor(2), path)
     closing.join()
