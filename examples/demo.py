@@ -1,6 +1,5 @@
 """What `make demo` runs: mypy rejects a planted mistake in digits.py, accepts the real file, and then it trains."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +13,7 @@ RIGHT, WRONG = "nn.Linear(128, 10)", "nn.Linear(182, 10)"
 def check(path: Path) -> bool:
     """Print mypy's report on a file, and say whether it passed."""
     mypy = subprocess.run([sys.executable, "-m", "mypy", path], cwd=ROOT, stdout=subprocess.PIPE, text=True)
-    print(*(f"   {line.rpartition(path.parent.name + os.sep)[2]}" for line in mypy.stdout.splitlines()), sep="\n")
+    print(*(f"   {line[max(line.find(path.name), 0) :]}" for line in mypy.stdout.splitlines()), sep="\n")
     return mypy.returncode == 0
 
 
