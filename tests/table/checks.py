@@ -58,8 +58,7 @@ class Problem:
         self.case, self.device, self.arrays = case, device, arrays
         self.free = [place for place, array in enumerate(arrays) if is_inexact(array)]
         self.point = [arrays[place] for place in self.free]
-        with np.errstate(all="ignore"):  # on Arm, OpenBLAS raises flags that its results do not explain
-            self.expected = [np.asarray(one) for one in results(case.oracle(*arrays))]
+        self.expected = [np.asarray(one) for one in results(case.oracle(*arrays))]
         self.rng = np.random.default_rng(0)
         self.weights = [_like(self.rng, one) for one in self.expected if is_inexact(one)]
         self.differentiable = bool(self.free and self.weights)

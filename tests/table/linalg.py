@@ -11,6 +11,8 @@ from .case import Case, complex_normal, normal
 
 TURN_AND_STRETCH = np.array([[0, -2, 0], [2, 0, 0], [0, 0, 3]])  # with eigenvalues far apart
 
+singular_det = np.errstate(all="ignore")(np.linalg.det)  # on Arm, it warns of a zero pivot
+
 
 def dominant(draw, *shape):
     """Well-conditioned matrices, whose Hermitian part is positive definite."""
@@ -95,8 +97,8 @@ def both_kinds(draw):
 CASES = [
     *both_kinds(normal),
     *both_kinds(complex_normal),
-    case("det", np.linalg.det, np.arange(1.0, 10.0).reshape(3, 3)),
-    case("det", np.linalg.det, np.outer([1j, 2, 3], [2, -1, 1])),
+    case("det", singular_det, np.arange(1.0, 10.0).reshape(3, 3)),
+    case("det", singular_det, np.outer([1j, 2, 3], [2, -1, 1])),
     case("cholesky", lambda a: np.linalg.cholesky(hermitian(a)).T, dominant(normal, 3, 3), upper=True),
     case("trace", partial(np.linalg.trace, offset=1), (2, 3, 4), offset=1),
     case("symmetric", lambda a: np.triu(a) + np.triu(a, 1).mT, (2, 3, 3)),
