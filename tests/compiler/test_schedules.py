@@ -248,6 +248,32 @@ def test_scatters_that_threads_share(axis):
         assert_close(found, expected)
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.float16, np.float32, np.float64, np.complex64])
+@pytest.mark.parametrize(("parts", "length"), [(2, 20_003), (3, 20_000), (3, 5), (4, 20_001), (5, 20_000)])
+def test_results_whose_elements_take_turns(parts, length, dtype):
+    x = np.random.default_rng(0).integers(3, size=(parts, length)).astype(dtype)
+
+    def interleaved(x):
+        joined = st.stack([st.where(x[0] == x[part], x[part], x[-1]) for part in range(parts)], -1)
+        return joined, x.T.reshape((-1,)), x.repeat(parts, 1)
+
+    expected = np.where(x[0] == x, x, x[-1]).T, x.T.ravel(), x.repeat(parts, 1)
+    for results in both_ways(interleaved, x):
+        for found, wanted in zip(results, expected):
+            np.testing.assert_array_equal(found.numpy(), wanted)
+
+
+def test_stores_that_take_turns_share_no_code_with_stores_that_lie_apart():
+    def both(x, y):
+        near = st.stack([x + 1, x * 2], -1)
+        return near, st.concat([st.stack([y + 1, -near[:, 0]], -1), st.stack([y * 2, -near[:, 1]], -1)], 0)
+
+    x, y = normal(np.random.default_rng(0), 2, 1000)
+    near, apart = st.jit(both)(dev.tensor(x), dev.tensor(y))
+    np.testing.assert_array_equal(near.numpy(), np.c_[x + 1, x * 2])
+    np.testing.assert_array_equal(apart.numpy(), np.r_[np.c_[y + 1, -(x + 1)], np.c_[y * 2, -(x * 2)]])
+
+
 def test_kernels_share_code_whether_or_not_their_operands_share_buffers():
     def twice(x, y, a, b, c):
         return (x[0] - y) * x[1], (a - b) * c

@@ -1,5 +1,6 @@
 """Loads and stores of scalars and of vectors: contiguous or strided, whole or in part."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +65,9 @@ def store(pointer: Register, dtype: NumpyDtype, value: Register, lanes: Lanes = 
         value, width = value.shuffle([0]), 1
     if width == 1 or (stride == 1 and lanes.used is None):
         code.line(f"store {value}, {pointer}, align {size}")
+    elif lanes.used is None and pointer.lanes == 1 and not code.has_avx512:  # AMD's masked stores are slower still
+        for lane in range(width):
+            code.line(f"store {value.shuffle([lane])}, {advance(pointer, dtype, stride * lane)}, align {size}")
     elif isinstance(stride, int) and 0 < stride <= WIDEST_SHUFFLED_STRIDE:
         value = value if stride == 1 else value.shuffle([lane // stride for lane in range(width * stride)])
         name = f"llvm.masked.store.{suffix(value.dtype, value.lanes)}.p0"
@@ -71,6 +75,16 @@ def store(pointer: Register, dtype: NumpyDtype, value: Register, lanes: Lanes = 
     else:
         name = f"llvm.masked.scatter.{suffix(value.dtype, width)}.v{width}p0"
         code.call(name, None, 1, value, _spaced(pointer, dtype, width, stride), alignment, lanes.mask(code))
+
+
+def store_interleaved(pointer: Register, dtype: NumpyDtype, values: Sequence[Register], lanes: Lanes) -> None:
+    """Store two to four vectors whose elements take turns, as the parts of complex numbers do."""
+    count, width = len(values), lanes.width
+    parts = [value.spread(width) for value in values]
+    if count > 2:
+        parts = [parts[0].shuffle(range(2 * width), parts[1]), parts[2].shuffle(range(2 * width), parts[-1])]
+    joined = parts[0].shuffle([part * width + lane for lane in range(width) for part in range(count)], parts[1])
+    store(pointer, dtype, joined, Lanes(count * width, None if lanes.used is None else lanes.used * count))
 
 
 def load_where(mask: Register, pointer: Register, dtype: NumpyDtype) -> Register:

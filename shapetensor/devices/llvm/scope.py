@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from copy import copy
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ...compiler.ir import Access, Buffer, Kernel, Store, sources
 from ...compiler.rows import as_bits, variations
 from ...primitives.values import NumpyDtype
-from ...shapes.varying import of_sizes
+from ...shapes.varying import of_sizes, varies
 from . import memory
 from .code import BOOL, F64, I64, Code, Integer, Register, Variable, dot
 from .conversions import convert, in_registers
@@ -40,6 +40,15 @@ class Frame(Protocol):
 def _word_of(number: float, dtype: NumpyDtype) -> int:
     """The 64 bits of a number as this dtype has it."""
     return int(np.array(number, dtype).astype(I64 if dtype.kind in "biu" else F64).view(I64))
+
+
+class _Write(NamedTuple):
+    """A value that is ready to be stored. `place` is its offset in the first iteration of the open loops."""
+
+    place: int
+    scope: Scope
+    store: Store
+    value: Register
 
 
 class Scope:
@@ -93,19 +102,48 @@ class Scope:
             self.values[position] = self._evaluate(position)
         return self.values[wanted]
 
-    def store(self, stores: Iterable[Store]) -> None:
-        """Write values, after all are computed: a store may overwrite what another's value loads."""
-        for store, value in [(store, self.value(store.value)) for store in stores]:
-            dtype = self.kernel.code[store.value].dtype
-            if store.accumulate:
-                value = apply(store.accumulate, dtype, [self._load(store.access, dtype), value])
-            pointer, lanes, stride = self.address(store.access, dtype)
-            if store.streamed and stride == 1 and lanes.width > 1 and lanes.used is None:
-                memory.stream(pointer, value.spread(lanes.width))
+    def store(self, stores: Iterable[Store], short_loop: int | None = None) -> None:
+        """Write values, after all are computed: a store may overwrite what another's value loads.
+
+        With a `short_loop`, which is not open, that is done for each of its iterations.
+        """
+        rounds = range(1 if short_loop is None else self.kernel.extents[short_loop])
+        scopes = [self if short_loop is None else self.inside(short_loop, at) for at in rounds]
+        groups: dict[Buffer | None, list[_Write]] = {}
+        for store in stores:
+            step = 0 if short_loop is None else store.access.strides[short_loop]
+            for at, scope in enumerate(scopes):
+                write = _Write(store.access.offset + at * step, scope, store, scope.value(store.value))
+                groups.setdefault(store.access.buffer, []).append(write)
+        for writes in groups.values():
+            if self._interleave(writes):
+                (_, scope, first, _), *_ = writes = sorted(writes, key=lambda write: write.place)
+                dtype = self.kernel.code[first.value].dtype
+                pointer, lanes, _ = scope.address(first.access, dtype)
+                memory.store_interleaved(pointer, dtype, [write.value for write in writes], lanes)
             else:
-                memory.store(
-                    pointer, dtype, value, Lanes(lanes.width) if self._runs_on(store.access) else lanes, stride
-                )
+                for _, scope, store, value in writes:
+                    scope._write(store, value)
+
+    def _interleave(self, writes: list[_Write]) -> bool:
+        """Whether the strided vectors of these writes to one buffer fill each other's gaps."""
+        if self.vector_loop is None or not 1 < len(writes) <= memory.WIDEST_SHUFFLED_STRIDE:
+            return False
+        accesses, places = [write.store.access for write in writes], [write.place for write in writes]
+        if any(one.indirect or varies(one.offset, *one.strides) for one in accesses):
+            return False
+        are_alike = len({one.strides for one in accesses}) == 1 and accesses[0].strides[self.vector_loop] == len(writes)
+        return are_alike and sorted(places) == [*range(min(places), min(places) + len(writes))]
+
+    def _write(self, store: Store, value: Register) -> None:
+        dtype = self.kernel.code[store.value].dtype
+        if store.accumulate:
+            value = apply(store.accumulate, dtype, [self._load(store.access, dtype), value])
+        pointer, lanes, stride = self.address(store.access, dtype)
+        if store.streamed and stride == 1 and lanes.width > 1 and lanes.used is None:
+            memory.stream(pointer, value.spread(lanes.width))
+        else:
+            memory.store(pointer, dtype, value, Lanes(lanes.width) if self._runs_on(store.access) else lanes, stride)
 
     def _runs_on(self, access: Access) -> bool:
         """Whether the unused lanes fall in padding. A load waits long for a masked store, and not for a whole one."""

@@ -15,7 +15,7 @@ from ....compiler.ir import Access, Buffer, Kernel
 from ....compiler.memory import Work
 from ....primitives.elementwise import real_dtype
 from ....primitives.values import NumpyDtype
-from ....shapes.varying import Varying, typical
+from ....shapes.varying import Varying, typical, varies
 from ...llvm import memory
 from ...llvm.code import I64, POINTER, Code, Integer, Register
 from ...table import AXIS_SIZE, FAILED, WILD_INDEX
@@ -44,13 +44,18 @@ def anchors(kernel: Kernel) -> Anchors:
     """For each buffer and offset at which an access starts, the offset of the pointer that it is reached from.
 
     Each gets a pointer of its own, so that kernels on different parts of a buffer share code, unless there are
-    too many for the registers. They come in the order of the accesses, which kernels that share code agree on.
+    too many for the registers, or stores so near each other that the code may join them. They come in the order of the
+    accesses, which kernels that share code agree on.
     """
     starts = dict.fromkeys((access.buffer, access.offset) for access in kernel.accesses() if access.buffer)
     offsets: dict[Buffer, list[int]] = {}
     for buffer, offset in starts:
         offsets.setdefault(buffer, []).append(offset)
-    lowest = {buffer: min(own, key=typical) for buffer, own in offsets.items() if len(own) > _MOST_POINTERS}
+    stored = {(store.access.buffer, store.access.offset) for store in kernel.stores if not varies(store.access.offset)}
+    gaps = range(1, memory.WIDEST_SHUFFLED_STRIDE)
+    near = {buffer for buffer, offset in stored for gap in gaps if (buffer, offset + gap) in stored}
+    shared = [buffer for buffer, own in offsets.items() if len(own) > _MOST_POINTERS or buffer in near]
+    lowest = {buffer: min(offsets[buffer], key=typical) for buffer in shared}
     return {(buffer, offset): lowest.get(buffer, offset) for buffer, offset in starts}
 
 

@@ -13,7 +13,7 @@ from .products import emit_product
 from .running_totals import emit_scan, is_scan
 from .scatters import accumulates_rows, emit_scatter
 from .stencils import emit_stencil
-from .streams import distant_loads, emit_streaming
+from .streams import distant_loads, emit_streaming, has_short_rows
 from .transposes import crossing_loads, emit_transposing
 
 
@@ -52,7 +52,7 @@ class Emitter:
             return emit_scatter(kernel, frame, threads)
         if folds_rows(kernel):
             return emit_columns(kernel, frame, threads)
-        if crossing := crossing_loads(kernel):
+        if (crossing := crossing_loads(kernel)) and not has_short_rows(kernel):
             return emit_transposing(kernel, frame, threads, *crossing)
         return emit_streaming(kernel, frame, threads)
 

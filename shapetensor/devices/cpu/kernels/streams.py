@@ -93,8 +93,10 @@ def _loops_apart(kernel: Kernel) -> int:
     return int(max(last, *(stride for _, stride in access.indirect)) < abs(sum(access.strides[:1])))
 
 
-def _has_short_rows(kernel: Kernel) -> bool:
-    """Whether masks can fill vectors from several rows, each of which would leave most lanes idle."""
+def has_short_rows(kernel: Kernel) -> bool:
+    """Whether shuffles can fill vectors from several rows, each of which would leave most lanes idle."""
+    if len(kernel.extents) < 2 or any(kernel.reduced) or kernel.checks or kernel.unrolled:
+        return False
     most, (*_, rows, length) = memory.WIDEST_SHUFFLED_STRIDE, kernel.extents
     are_near = all(0 <= assumed(one.strides[-2], -1) <= most and not one.indirect for one in kernel.accesses())
     return are_near and assumed(length, most) < most < assumed(rows, most + 1)
@@ -136,9 +138,7 @@ class _Writer:
             access = kernel.stores[0].access
             varying = any(self.root.varies[position] >> last & 1 for position, _ in access.indirect)
             return None if varying or not access.strides[last] else last
-        if last and not self.reduced and self.frame.target.vector_bytes == 64 and _has_short_rows(kernel):
-            return last - 1
-        return vector_loop(kernel)
+        return last - 1 if has_short_rows(kernel) else vector_loop(kernel)
 
     def _width(self, loop: int, cost: int) -> int:
         if loop != self.along:
@@ -187,8 +187,13 @@ class _Writer:
                     scope = scope.inside(loop, position)
                 start = which * (length := frame.passed(run))
                 ranges[cut] = (start, code.minimum(start + length, self.extents[kept[cut]]))
-            for inner in self._nest(scope, list(zip(kept, ranges, widths))[cut:], range(len(kernel.code))):
-                (self._rows if together else self._row)(inner)
+            nest, is_short = list(zip(kept, ranges, widths))[cut:], has_short_rows(kernel)
+            for inner in self._nest(scope, nest[:-1] if is_short else nest, range(len(kernel.code))):
+                if is_short:
+                    inner.hoist(range(len(kernel.code)))
+                    inner.store(kernel.stores, kept[-1])
+                else:
+                    (self._rows if together else self._row)(inner)
         return chunks
 
     def _nest(self, scope: Scope, loops: Sequence[_Loop], wanted: Sequence[int]) -> Iterator[Scope]:
