@@ -1,6 +1,5 @@
 """The base of all layers and models, and the rule for when a call of one is recorded."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from types import FunctionType
@@ -112,8 +111,8 @@ class Module(Holder):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name in dir(cls):
-            method = inspect.getattr_static(cls, name, None)
+        attributes = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
+        for name, method in attributes.items():
             if not isinstance(method, FunctionType) or method is vars(Module).get(name):
                 continue
             is_internal = name.endswith("__") or (name[0] == "_" and method.__module__.startswith("shapetensor."))
