@@ -34,6 +34,6 @@ def draw(results: list[Result], place: str, path: Path) -> None:
     axes.invert_yaxis()
     axes.margins(x=0.1, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False, fontsize=9)
+    figure.legend(loc="outside upper right", frameon=False, fontsize=9)
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):  # small files that change only with the data
         figure.savefig(path, metadata={"Date": None})
