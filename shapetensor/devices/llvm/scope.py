@@ -116,16 +116,17 @@ class Scope:
                 write = _Write(store.access.offset + at * step, scope, store, scope.value(store.value))
                 groups.setdefault(store.access.buffer, []).append(write)
         for writes in groups.values():
-            if self._interleave(writes):
-                (_, scope, first, _), *_ = writes = sorted(writes, key=lambda write: write.place)
-                dtype = self.kernel.code[first.value].dtype
-                pointer, lanes, _ = scope.address(first.access, dtype)
+            if self._take_turns(writes):
+                writes.sort(key=lambda write: write.place)
+                first = writes[0]
+                dtype = self.kernel.code[first.store.value].dtype
+                pointer, lanes, _ = first.scope.address(first.store.access, dtype)
                 memory.store_interleaved(pointer, dtype, [write.value for write in writes], lanes)
             else:
                 for _, scope, store, value in writes:
                     scope._write(store, value)
 
-    def _interleave(self, writes: list[_Write]) -> bool:
+    def _take_turns(self, writes: list[_Write]) -> bool:
         """Whether the strided vectors of these writes to one buffer fill each other's gaps."""
         if self.vector_loop is None or not 1 < len(writes) <= memory.WIDEST_SHUFFLED_STRIDE:
             return False

@@ -123,9 +123,8 @@ def _fill(batch: Batch, table: Block, count: int, period: int, turns: Callable[[
     with code.loop(0, batch.frame.size(count), _AT_ONCE) as first:
         steps, circle = convert(turns(code.vector(range(_AT_ONCE), I64) + first), F64), convert(whole, F64)
         angle = (code.intrinsic("rint", steps / circle) * circle - steps) / circle * (2 * pi)
-        real, imaginary = (convert(apply(name, F64, [angle]), batch.dtype) for name in ("cos", "sin"))
-        both = real.shuffle([lane // 2 + _AT_ONCE * (lane % 2) for lane in range(2 * _AT_ONCE)], imaginary)
-        memory.store(table.pointer((first, 0)), batch.dtype, both, Lanes(2 * _AT_ONCE))
+        parts = [convert(apply(name, F64, [angle]), batch.dtype) for name in ("cos", "sin")]
+        memory.store_interleaved(table.pointer((first, 0)), batch.dtype, parts, Lanes(_AT_ONCE))
 
 
 class _Transform:

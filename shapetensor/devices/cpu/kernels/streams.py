@@ -126,6 +126,7 @@ class _Writer:
         self.reduced_bits = as_bits(self.reduced)
         self.terms = prod(kernel.extents[loop] for loop in self.reduced)
         self.native = native_width(kernel, frame)
+        self.is_short = has_short_rows(kernel)
         self.along = self._vector_loop()
         self.scratch_bytes = SCRATCH_HEADER
         self.rows: dict[int, Register] = {}  # where values are kept between passes
@@ -138,7 +139,7 @@ class _Writer:
             access = kernel.stores[0].access
             varying = any(self.root.varies[position] >> last & 1 for position, _ in access.indirect)
             return None if varying or not access.strides[last] else last
-        return last - 1 if has_short_rows(kernel) else vector_loop(kernel)
+        return last - 1 if self.is_short else vector_loop(kernel)
 
     def _width(self, loop: int, cost: int) -> int:
         if loop != self.along:
@@ -187,9 +188,9 @@ class _Writer:
                     scope = scope.inside(loop, position)
                 start = which * (length := frame.passed(run))
                 ranges[cut] = (start, code.minimum(start + length, self.extents[kept[cut]]))
-            nest, is_short = list(zip(kept, ranges, widths))[cut:], has_short_rows(kernel)
-            for inner in self._nest(scope, nest[:-1] if is_short else nest, range(len(kernel.code))):
-                if is_short:
+            nest = list(zip(kept, ranges, widths))[cut:]
+            for inner in self._nest(scope, nest[:-1] if self.is_short else nest, range(len(kernel.code))):
+                if self.is_short:
                     inner.hoist(range(len(kernel.code)))
                     inner.store(kernel.stores, kept[-1])
                 else:
