@@ -69,6 +69,17 @@ def test_functions_of_two_numbers(ours, oracle, ulps, dtype):
 
 
 @pytest.mark.parametrize("processor", [None, "x86-64"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_unused_lanes_add_no_nan_to_a_sum_of_quotients(dtype, processor):
+    pairs = [np.random.default_rng(size).uniform(1, 2, (2, 3, size)).astype(dtype) for size in (3, 5, 6, 7, 9, 18, 67)]
+    with Machine(processor=processor).in_use():
+        found = st.jit(lambda pairs: [(x / y).sum(-1) for x, y in pairs])(
+            [tuple(map(dev.tensor, one)) for one in pairs]
+        )
+    np.testing.assert_allclose(st.stack(found).numpy(), [(x / y).sum(-1) for x, y in pairs], rtol=1e-6)
+
+
+@pytest.mark.parametrize("processor", [None, "x86-64"])
 def test_half_precision_with_and_without_instructions_for_it(processor):
     halves = np.arange(1 << 16).astype(np.uint16).view(np.float16)
     with np.errstate(all="ignore"), Machine(processor=processor).in_use():

@@ -65,7 +65,10 @@ class Register:
 
     def __truediv__(self, other: Any) -> Register:
         """For integers, the quotient truncated towards zero."""
-        return self._binary(other, "fdiv", "sdiv", "udiv")
+        quotient = self._binary(other, "fdiv", "sdiv", "udiv")
+        # LLVM 22 takes 0 / 0 for 0 in lanes whose zeros it knows, such as unused ones, and drops their mask.
+        is_exposed = quotient.lanes > 1 and quotient.dtype.kind == "f"
+        return self.code.intrinsic("arithmetic.fence", quotient) if is_exposed else quotient
 
     def __floordiv__(self, other: Any) -> Register:
         """The quotient of two integers that are not negative."""
