@@ -7,7 +7,7 @@ from typing import TypeVar
 from ..dtypes import FLOATS
 from ..primitives.values import Sizes
 from ..shapes.varying import assumed, divides, larger, of_sizes, varies
-from .ir import Access, Kernel, span
+from .ir import Access, Buffer, Kernel, Role, span
 
 Item = TypeVar("Item")
 
@@ -51,6 +51,8 @@ def by_stride(items: Sequence[int], strides: Sequence[int]) -> list[int]:
 def arranged(kernel: Kernel, order: Sequence[int]) -> Kernel:
     """The loops in this order, with neighbours joined wherever every access steps evenly across them."""
     all_strides = [access.strides for access in kernel.accesses()]
+    # Where sizes vary, such a mask is a formula of both positions. So a sum keeps both loops in either program.
+    masks = [one.strides for one in kernel.loads() if one.buffer and _is_constant_mask(one.buffer)]
     loops: list[tuple[int, int | None, int]] = []
     previous = None
     for loop in order:
@@ -60,12 +62,17 @@ def arranged(kernel: Kernel, order: Sequence[int]) -> Kernel:
         if (
             previous is not None
             and kernel.reduced[previous] == kernel.reduced[loop]
+            and not (kernel.reduced[loop] and any(strides[previous] and strides[loop] for strides in masks))
             and _are_equal(kernel, [(strides[previous], strides[loop] * extent) for strides in all_strides])
         ):
             extent *= loops.pop()[0]
         loops.append((extent, loop, 1))
         previous = loop
     return kernel.with_loops(loops, [kernel.reduced[loop] for _, loop, _ in loops if loop is not None])
+
+
+def _is_constant_mask(buffer: Buffer) -> bool:
+    return buffer.role is Role.CONSTANT and buffer.dtype.kind == "b"
 
 
 def _are_equal(kernel: Kernel, pairs: Sequence[tuple[int, int]]) -> bool:

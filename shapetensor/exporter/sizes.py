@@ -53,6 +53,8 @@ class Axes(Example):
     A condition's origin is the `timeline`'s of that moment. `branches` are those that the user's code asked for itself.
     """
 
+    is_exported = True
+
     def __init__(self, sizes: Mapping[str, int]) -> None:
         super().__init__(sizes.values())
         self.sizes, self.names = tuple(sizes.values()), {formula_of(axis): name for axis, name in zip(self.axes, sizes)}

@@ -13,7 +13,6 @@ import math
 import numbers
 import operator
 import sys
-import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -62,16 +61,14 @@ class Formula:
 
 
 class Example:
-    """The sizes of some `axes`, and the `conditions` that code has put on them, each of which must keep its value.
+    """The sizes of some `axes`, and the `conditions` that code has put on them, each of which must keep its value."""
 
-    If it `explains`, a condition comes with the stack that first asked for it.
-    """
+    is_exported = False
 
-    def __init__(self, sizes: Iterable[int], *, explains: bool = False) -> None:
+    def __init__(self, sizes: Iterable[int]) -> None:
         self.forms: dict[Polynomial, Formula] = {}
-        self.conditions: dict[Formula, traceback.StackSummary | None] = {}
+        self.conditions: dict[Formula, None] = {}  # in the order of their making
         self._known: dict[Hashable, Any] = {}
-        self._explains = explains
         self._is_generic = self._relates = False
         self.axes: list[int] = [Formula(self, None, (), size).size for size in sizes]
 
@@ -110,8 +107,7 @@ class Example:
 
     def require(self, formula: Formula) -> Any:
         """A formula's value, which from now on is a condition."""
-        if formula not in self.conditions:
-            self.conditions[formula] = traceback.extract_stack() if self._explains else None
+        self.conditions[formula] = None
         return formula.value
 
     @contextmanager
@@ -377,6 +373,11 @@ def varies(*sizes: object) -> bool:
         if type(size) is not int and isinstance(size, Varying):
             return True
     return False
+
+
+def is_exported(size: int) -> bool:
+    """Whether it varies in a trace for a file, which must serve all sizes, so that each condition costs more traces."""
+    return isinstance(size, Varying) and size.formula.example.is_exported
 
 
 def divides(divisor: int, number: int) -> bool:

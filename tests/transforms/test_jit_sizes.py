@@ -200,12 +200,20 @@ SUMS = {
     "over a size": lambda x: x.reshape((-1,)).exp().sum() / x.size,
     "beside other work": scaled_by_extremes,
     "of a strided view": lambda x: (x[:, : x.shape[1] // 2 * 2] * x[0, 0]).sum(),
+    "into a wrapped margin": st.grad(lambda x: (x.pad(((2, 3), (3, 1)), "wrap").cumsum(1) * 0.37).square().sum()),
+    "that are products": lambda x: (x + 1.1).prod(0),
 }
 
 
 @pytest.mark.parametrize("name", SUMS)
 def test_sums_have_the_bits_of_an_exact_program(name):
     traces(SUMS[name], [(floats(*shape),) for shape in [(9, 230), (12, 235), (16, 240)]])
+
+
+def test_sums_of_triangles_have_the_bits_of_an_exact_program():
+    traces(
+        lambda x: [(x * scale).tril(2).sum() for scale in (0.37, 1.3, 2.9, 7.1)], [(floats(n, 13),) for n in (9, 11)]
+    )
 
 
 @pytest.mark.parametrize("outputs", [1, 3])

@@ -315,7 +315,7 @@ class _Writer:
         for at in folds:
             _, _, (operand,), reduction = kernel.code[at]
             dtype = in_registers(kernel.code[operand].dtype)
-            if run and dtype in FLOATS and reduction in (("sum", "product") if across else ("sum",)):
+            if run and dtype in FLOATS and reduction in ("sum", "product"):
                 runs[at] = start(at, dtype)
             is_long = reduction == "sum" and dtype == F32 and ((run and not across) or self._is_long(across))
             totals[at] = start(at, F64 if is_long else dtype)

@@ -15,7 +15,7 @@ from ....shapes.axes import position, positions
 from ....shapes.dims import Axes, Axis, ShapeError, Size
 from ....shapes.rules import arrangements as rules
 from ....shapes.sizes import show
-from ....shapes.varying import as_size, interval, larger, varies
+from ....shapes.varying import as_size, interval, is_exported, larger
 from ...declaration import operation
 from ...operands import operands, shape_of, sizes_of
 from ...tensor import AnyTensor, result
@@ -62,9 +62,9 @@ def tile(x: AnyTensor, reps: Size | tuple[Size, ...]) -> AnyTensor:
 
 @lru_cache(maxsize=64)
 def _sources(size: int, before: int, after: int, mode: Any) -> list[range | Value]:
-    """The positions that each side repeats: a range, where they are neighbours at any size."""
+    """The positions that each side repeats: a range, where they are neighbours."""
     skip = mode == "reflect"
-    if mode != "edge" and not varies(size) and max(before, after) + skip <= size:
+    if mode != "edge" and not is_exported(size) and max(before, after) + skip <= size:
         if mode == "wrap":
             return [interval(size - before, size), interval(0, after)]
         return [interval(before - 1 + skip, skip - 1, -1), interval(size - 1 - skip, size - 1 - skip - after, -1)]
