@@ -35,8 +35,19 @@ from .matching import Matching
 from .probes import targets_of
 from .reading import Reader
 from .session import Scope
-from .structures import blanked, forgotten, has_dims, is_module, is_none, members, merged, opened, refined
-from .translation import ANY, TensorType, as_tensor, is_any
+from .structures import (
+    blanked,
+    forgotten,
+    has_dims,
+    is_module,
+    is_none,
+    members,
+    merged,
+    present_members,
+    refined,
+    when_present,
+)
+from .translation import ANY, TensorType, as_tensor, is_any, opened
 
 
 def accepted(reader: Reader, subject: str, verb: str, declared: Type, actual: Type) -> bool:
@@ -55,7 +66,7 @@ def accepted(reader: Reader, subject: str, verb: str, declared: Type, actual: Ty
 
 def _stands_in(reader: Reader, declared: Type, actual: Type) -> bool:
     """Whether a module of another class may replace a layer, as an adapter does: it takes and gives the same."""
-    layer = opened(merged(reader, [one for one in members(declared) if not is_none(one)] or [ANY]))
+    layer = when_present(reader, declared)
     if not isinstance(layer, Instance) or not is_module(layer) or not is_module(actual):
         return False
     forward = layer.type.get_method("forward")
@@ -235,7 +246,7 @@ def _present(declared: Type, found: Type) -> Type:
     """An annotation without None, if the value is not that."""
     if any(is_none(one) or is_any(one) for one in members(found)):
         return declared
-    return UnionType.make_union([one for one in members(declared) if not is_none(one)])
+    return UnionType.make_union(present_members(declared))
 
 
 def augmented(reader: Reader, scope: Scope, statement: OperatorAssignmentStmt) -> None:

@@ -11,9 +11,9 @@ from ..tensor.tensor import Tensor
 from .expressions import is_changing, object_of
 from .reading import Reader
 from .session import owner_of
-from .structures import bindings_of, forgotten, has_dims, is_module, opened
+from .structures import bindings_of, forgotten, has_dims, is_module
 from .substitution import translated
-from .translation import as_tensor, full_name, map_parts, takes_size, unmarked
+from .translation import as_tensor, full_name, map_parts, opened, takes_size, unmarked
 from .values import class_of, with_symbols
 
 

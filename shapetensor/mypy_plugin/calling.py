@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from mypy.nodes import CallExpr, Context, Expression, LambdaExpr, TempNode
 from mypy.plugin import FunctionContext
@@ -39,6 +40,12 @@ def transformed(reader: Reader, ctx: FunctionContext, application: Application, 
     return (
         _registered(reader, signature, ctx.context, application) if isinstance(signature, CallableType) else signature
     )
+
+
+def argument_of(ctx: FunctionContext, reader: Reader, name: str, default: Any = None) -> Any:
+    """The value that a call gives to a parameter."""
+    group = dict(zip(ctx.callee_arg_names, ctx.args)).get(name)
+    return reader.read(group[0]) if group else default
 
 
 def function_type(reader: Reader, group: Sequence[Expression]) -> Type:

@@ -20,7 +20,7 @@ from .modules import declared_for
 from .operations import OperationCall
 from .reading import Reader
 from .structures import blanked, merged
-from .translation import ANY, Typed, arguments_as, as_tensor, is_any, is_recursive
+from .translation import ANY, Typed, arguments_as, as_tensor, is_any, opened
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def combined_type(combinator: Instance, cls: type, flow: Rule, x: Type, reader: 
     """The type that a combinator gives for an input. Raises a layer's error with its position, or `Undecided`."""
 
     def value(found: Type) -> Any:
-        found = ANY if is_recursive(found) else get_proper_type(found)
+        found = opened(found)
         return tuple(map(value, found.items)) if isinstance(found, TupleType) else _Value(found, reader, context)
 
     def type_of(given: Any) -> Type:

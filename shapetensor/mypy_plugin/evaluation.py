@@ -8,7 +8,8 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, is_dataclass, replace
 from functools import cache, partial, reduce
-from itertools import islice, product
+from itertools import product
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from ..dtypes import DtypeError
@@ -68,6 +69,11 @@ def unknown_axes() -> Either:
     return Either(tuple((UNKNOWN,) * rank for rank in range(MAX_RANK + 1)), splice=True)
 
 
+def has_open_rank(dims: Dims) -> bool:
+    """Whether some of these dims stand for any number of axes."""
+    return any(isinstance(size, (Run, Either)) for size in dims)
+
+
 @cache
 def rule_parameters(rule: Rule) -> Mapping[str, inspect.Parameter]:
     """The parameters that a rule takes, by name."""
@@ -84,6 +90,8 @@ def evaluate(rule: Rule, arguments: dict[str, Any], premises: Premises | None = 
     if any(isinstance(gap, Opaque) for gap in gaps):
         raise Undecided
     choices = [gap for gap in gaps if isinstance(gap, Either)]
+    if prod(len(choice.options) for choice in choices) > _MAX_TRIALS:  # what only some of them agree on may be false
+        raise Undecided
     if not choices:
         return _for_any_count(partial(_call, rule, premises), given, gaps, {})
     return reduce(_merged, _successes(partial(_call, rule, premises._replace(equal=[])), given, gaps, choices))
@@ -92,7 +100,7 @@ def evaluate(rule: Rule, arguments: dict[str, Any], premises: Premises | None = 
 def _successes(call: Rule, given: dict[str, Any], gaps: list[Any], choices: list[Either]) -> Iterator[Answer]:
     """The answer for each way of choosing that the rule accepts; a correct program takes one of them."""
     found = False
-    for picks in islice(product(*(choice.options for choice in choices)), _MAX_TRIALS):
+    for picks in product(*(choice.options for choice in choices)):
         try:
             yield _for_any_count(call, given, gaps, dict(zip(choices, picks)))
             found = True

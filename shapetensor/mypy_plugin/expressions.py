@@ -32,20 +32,17 @@ from ..shapes.polynomials import Kind
 from ..shapes.sizes import is_one, is_unsized_name, name_of, named, unnamed
 from ..shapes.symbols import ANY_SIZE, UNKNOWN, UNSIZED
 from .evaluation import Either, Many, Run
-from .session import owner_of, read_note
+from .session import inherited_note, owner_of, read_note
 from .structures import (
     bindings_of,
     is_bare,
     is_module,
-    is_none,
-    members,
-    merged,
-    opened,
     paired_dims,
+    when_present,
     with_bindings,
 )
 from .substitution import called, class_arguments, replaced, translated
-from .translation import ANY, Typed, as_tensor
+from .translation import ANY, Typed, as_tensor, opened
 from .values import (
     OPERATORS,
     ORIGIN,
@@ -99,7 +96,7 @@ def _variable(reader: Reader, expression: RefExpr, variable: Var) -> Any:
 
 def shape_of(reader: Reader, found: Type) -> Any:
     """The dims of a tensor, or those that the members of a union share."""
-    tensor = as_tensor(merged(reader, [one for one in members(found) if not is_none(one)] or [ANY]))
+    tensor = as_tensor(when_present(reader, found))
     return tensor and reader.dims(tensor.shape)
 
 
@@ -117,8 +114,7 @@ def _member(reader: Reader, expression: MemberExpr) -> Any:
 
 def object_of(reader: Reader, expression: Expression, found: Type | None = None) -> Instance | None:
     """An object's type with all the bindings that are known. `found` is its type, if that is one of a union's."""
-    options = [one for one in members(found or reader.type_of(expression)) if not is_none(one)]
-    own = opened(merged(reader, options or [ANY]))
+    own = when_present(reader, found or reader.type_of(expression))
     own = own.partial_fallback if isinstance(own, TupleType) else own
     if not isinstance(own, Instance):
         return None
@@ -131,8 +127,8 @@ def object_of(reader: Reader, expression: Expression, found: Type | None = None)
 
 def is_changing(reader: Reader, info: TypeInfo, name: str) -> bool:
     """Whether an attribute is assigned after the object is made."""
-    notes = (read_note(reader.checker, owner_of(base), f"{name} changes") for base in info.mro[:-1])
-    return reader.session.is_foreign(reader.checker, name) or any(notes)
+    checker = reader.checker
+    return reader.session.is_foreign(checker, name) or inherited_note(checker, info, f"{name} changes") is not None
 
 
 def attribute_of(reader: Reader, receiver: Instance, name: str) -> Any:
@@ -149,8 +145,7 @@ def attribute_of(reader: Reader, receiver: Instance, name: str) -> Any:
     if not class_of(receiver) or is_changing(reader, receiver.type, name):
         return None
     reader.session.construct(reader.checker, receiver.type)
-    notes = (read_note(reader.checker, owner_of(base), f"={name}") for base in receiver.type.mro[:-1])
-    noted = next(filter(None, notes), None)
+    noted = inherited_note(reader.checker, receiver.type, f"={name}")
     if noted is None and (node.is_initialized_in_class or info.is_named_tuple):  # a field
         kind: Kind = "open" if is_module(receiver) else "int"  # a module's is a default, which a subclass may change
         noted = encoded(reader, symbolic(reader, declared, f"{owner_of(info)}:{name}", kind))

@@ -32,21 +32,10 @@ from .expressions import arguments_of, groups_in, object_of
 from .matching import Matching, has_arithmetic, show_dims
 from .modules import Arguments, accepting
 from .reading import Reader
-from .structures import (
-    aligned,
-    bindings_of,
-    blanked,
-    has_dims,
-    is_module,
-    map_dims,
-    opened,
-    refined,
-    with_bindings,
-    with_sizes,
-)
+from .structures import aligned, bindings_of, blanked, has_dims, is_module, map_dims, refined, with_bindings, with_sizes
 from .substitution import called, class_arguments, replaced
 from .summaries import Summary, fits, premises_for, rely_on
-from .translation import ANY, TensorType, Typed, as_tensor, is_any, takes_size
+from .translation import ANY, TensorType, Typed, as_tensor, is_any, opened, takes_size
 from .unions import for_each_member, union_of
 from .values import ORIGIN, SELF, bindings_for, constructor_of
 

@@ -11,16 +11,11 @@ from mypy.types import CallableType, TupleType, Type, TypeVarId, TypeVarType, ge
 from ..shapes.sizes import within_limits
 from ..shapes.symbols import Undecided
 from ..transforms import grad, hessian, jacobian, value_and_grad
-from .calling import function_type, inner_type, transformed
-from .evaluation import Either, Run
+from .calling import argument_of, function_type, inner_type, transformed
+from .evaluation import has_open_rank
 from .reading import Reader
-from .structures import joined_tape, opened
-from .translation import ANY, TensorType, as_tensor, full_name, is_any, is_instance, map_parts
-
-
-def _positions(ctx: FunctionContext, reader: Reader) -> Any:
-    given = dict(zip(ctx.callee_arg_names, ctx.args)).get("wrt")
-    return reader.read(given[0]) if given else 0
+from .structures import joined_tape
+from .translation import ANY, TensorType, as_tensor, full_name, is_any, is_instance, map_parts, opened
 
 
 def _chosen(reader: Reader, parameters: list[Type], positions: Any) -> Type:
@@ -32,7 +27,7 @@ def _chosen(reader: Reader, parameters: list[Type], positions: Any) -> Type:
 
 def _gradient(with_value: bool, ctx: FunctionContext, reader: Reader) -> Type:
     """A gradient has the type of the arguments at `wrt`. For a lambda those are whatever it is given."""
-    function, positions = get_proper_type(ctx.default_return_type), _positions(ctx, reader)
+    function, positions = get_proper_type(ctx.default_return_type), argument_of(ctx, reader, "wrt", 0)
     if not isinstance(function, CallableType) or any(kind.is_star() for kind in function.arg_kinds):
         raise Undecided
     parameters, variables = list(function.arg_types), list(function.variables)
@@ -61,7 +56,7 @@ def _block(reader: Reader, output: Type, x: Type) -> Type:
         return ANY
     rows = rows or TensorType()
     dims = reader.dims(rows.shape) + reader.dims(columns.shape)
-    shape = reader.shape_type(dims if any(isinstance(size, (Run, Either)) for size in dims) else within_limits(dims))
+    shape = reader.shape_type(dims if has_open_rank(dims) else within_limits(dims))
     return reader.tensor(columns._replace(shape=shape, tape=joined_tape(reader, [rows.tape, columns.tape])))
 
 
@@ -70,7 +65,7 @@ def _jacobian(order: int, ctx: FunctionContext, reader: Reader) -> Type:
     declared, function = get_proper_type(ctx.default_return_type), opened(function_type(reader, ctx.args[0]))
     if not isinstance(declared, CallableType):
         raise Undecided
-    positions = _positions(ctx, reader)
+    positions = argument_of(ctx, reader, "wrt", 0)
 
     def derivatives(reader: Reader, output: Type, arguments: list[Type]) -> Type:
         x = _chosen(reader, arguments, positions)

@@ -14,12 +14,12 @@ from ..shapes.sizes import MAX_RANK, explain, may_have_name, name_of
 from ..shapes.symbols import Undecided
 from ..transforms import scan, vmap, while_loop
 from .assignments import accepted
-from .calling import function_type, inner_type, transformed
-from .evaluation import Either, Run
+from .calling import argument_of, function_type, inner_type, transformed
+from .evaluation import has_open_rank
 from .reading import Reader
-from .structures import is_none, merged, opened
+from .structures import is_none, merged
 from .summaries import fits
-from .translation import ANY, TensorType, as_tensor, full_name, map_parts
+from .translation import ANY, TensorType, as_tensor, full_name, map_parts, opened
 from .values import is_size
 
 
@@ -44,7 +44,7 @@ class _Axis:
 
         def without(tensor: TensorType) -> TensorType:
             dims = self.reader.dims(tensor.shape)
-            if any(isinstance(size, (Run, Either)) or (name_of(axis) and may_have_name(size)) for size in dims):
+            if has_open_rank(dims) or (name_of(axis) and any(map(may_have_name, dims))):
                 return tensor._replace(shape=ANY)
             if name_of(axis) is not None and axis not in map(name_of, dims):
                 return tensor
@@ -69,13 +69,8 @@ class _Axis:
         return _map_tensors(self.reader, found, with_axis)
 
 
-def _argument(ctx: FunctionContext, reader: Reader, name: str, default: Any = None) -> Any:
-    group = dict(zip(ctx.callee_arg_names, ctx.args)).get(name)
-    return reader.read(group[0]) if group else default
-
-
 def _vmap(ctx: FunctionContext, reader: Reader) -> Type:
-    function, axes = function_type(reader, ctx.args[0]), _argument(ctx, reader, "axis", 0)
+    function, axes = function_type(reader, ctx.args[0]), argument_of(ctx, reader, "axis", 0)
 
     def applied(reader: Reader, arguments: list[Type], context: Context) -> Type:
         each = axes if isinstance(axes, tuple) else (axes,) * len(arguments)
@@ -98,10 +93,10 @@ def _scan(ctx: FunctionContext, reader: Reader) -> Type:
         raise Undecided
     mapped, carry = _Axis(reader, "scan"), _carried(reader, ctx.arg_types[1][0])
     x: Type
-    if is_size(length := _argument(ctx, reader, "xs")):
+    if is_size(length := argument_of(ctx, reader, "xs")):
         mapped.size, x = length, reader.tensor(TensorType(reader.tuple_of([]), reader.instance(i64)))
     else:
-        x = mapped.element(ctx.arg_types[2][0], _argument(ctx, reader, "axis", 0))
+        x = mapped.element(ctx.arg_types[2][0], argument_of(ctx, reader, "axis", 0))
     result = opened(inner_type(reader, function_type(reader, ctx.args[0]), [carry, x], ctx.context))
     if not isinstance(result, TupleType) or len(result.items) != 2:
         raise Undecided

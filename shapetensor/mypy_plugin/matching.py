@@ -26,7 +26,7 @@ from ..shapes.symbols import UNKNOWN, UNSIZED, from_polynomial, polynomial_of
 from ..tensor.device import DeviceError
 from ..tensor.tensor import NoneTape, OwnedTape, TapeError
 from . import elements
-from .evaluation import Either, Run
+from .evaluation import Either, Run, has_open_rank
 from .reading import Reader
 from .structures import ANY_ITEM, aligned, is_bare, joined_tape, paired_dims, sizeless
 from .substitution import substituted_size
@@ -175,7 +175,7 @@ class Matching:
         wanted, given = self._wanted(formal), self.reader.dims(actual)
         if any(isinstance(size, Either) for size in wanted + given):
             fixed = [size for size in wanted if not isinstance(size, Either)]
-            is_short = not any(isinstance(size, (Run, Either)) for size in given) and len(given) < len(fixed)
+            is_short = not has_open_rank(given) and len(given) < len(fixed)
             reasons = ["it has too few axes"] * is_short
             reasons += [self._mismatch(size, own) for _, own, size in paired_dims(wanted, given)]
         elif len(wanted) != len(given):

@@ -18,7 +18,7 @@ from ..tensor.tensor import NoneTape, OwnedTape, TapeError
 from . import elements
 from .calling import call_type
 from .declared import TENSOR_ROLES, Parameter, parameters_of, returned_by, tensor_role
-from .evaluation import Answer, Either, Opaque, Run, unknown_axes
+from .evaluation import Answer, Either, Opaque, has_open_rank, unknown_axes
 from .reading import Reader, instance_of_class, leaves, tensor_of
 from .structures import joined_tape
 from .summaries import evaluated
@@ -94,7 +94,7 @@ class OperationCall:
                 result = as_tensor(call_type(self.reader, function.type, [self.reader.tensor(x)], self.context))
                 results.append(result or TensorType())
                 before, after = self.reader.dims(x.shape), self.reader.dims(results[-1].shape)
-                if not any(isinstance(size, (Run, Either)) for size in before + after) and difference(before, after):
+                if not has_open_rank(before + after) and difference(before, after):
                     raise ShapeError(
                         f"the f of {self.name} must be element-wise, but took {show(before)} to {show(after)}"
                     )

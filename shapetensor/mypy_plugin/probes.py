@@ -104,9 +104,7 @@ class Probes:
         self.shown: dict[Context, CallExpr] = {}  # by probe, the `assert_type` or `reveal_type` around it
         self.callees: dict[Context, CallExpr] = {}  # by probe, the call of what it stands around, which has no name
         self.foreign: set[str] = set()  # the attributes that are assigned from outside their class
-        self.attributes: defaultdict[str, Counter[str]] = defaultdict(
-            Counter
-        )  # by class, how often its constructors assign each
+        self.attributes = defaultdict[str, Counter[str]](Counter)  # by class, how often its constructors assign each
         self.changing: dict[str, set[str]] = {}  # by class, those that other methods assign
         self._bodies = [Body()]
         self._method: tuple[str, FuncDef] | None = None

@@ -44,7 +44,7 @@ from .expressions import known_value
 from .internals import Checker
 from .session import Scope, Session
 from .structures import is_bare, sizeless
-from .translation import ANY, TensorType, Translator, Typed, as_tensor, is_any, is_instance, is_recursive
+from .translation import ANY, TensorType, Translator, Typed, as_tensor, is_any, is_instance, opened
 from .values import is_size
 
 _SEQUENCES = (
@@ -154,7 +154,7 @@ class Reader(Translator):
 
     def value_of(self, found: Type) -> Any:
         """The value that a type allows."""
-        found = ANY if is_recursive(found) else get_proper_type(found)
+        found = opened(found)
         if isinstance(found, Instance) and found.last_known_value is not None:
             found = found.last_known_value
         if isinstance(found, (LiteralType, NoneType)):
@@ -175,15 +175,9 @@ class Reader(Translator):
         if (instance := instance_of_class(found)) is not None and (name := name_of(self.size(instance))):
             return name
         size = UNKNOWN if as_tensor(found) or is_instance(found, str) else self.size(found)
-        return (
-            Typed(found)
-            if size is UNKNOWN
-            else UNSIZED
-            if size is ANY_SIZE
-            else sizeless(size)
-            if is_bare(size)
-            else size
-        )
+        if size is UNKNOWN:
+            return Typed(found)
+        return UNSIZED if size is ANY_SIZE else sizeless(size) if is_bare(size) else size
 
     def _items_of(self, part: Type) -> Sequence[Any]:
         if not isinstance(part, UnpackType):

@@ -77,6 +77,11 @@ def read_note(checker: Checker, owner: str, topic: str) -> Type | None:
     return found.node.type if found and isinstance(found.node, Var) else None
 
 
+def inherited_note(checker: Checker, info: TypeInfo, topic: str) -> Type | None:
+    """What was kept about a class, or else about the nearest of its bases."""
+    return next(filter(None, (read_note(checker, owner_of(base), topic) for base in info.mro[:-1])), None)
+
+
 @dataclass
 class Scope:
     """A module's top level or a function, while it is checked."""

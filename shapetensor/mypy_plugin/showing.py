@@ -9,8 +9,8 @@ from mypy.types import CallableType, TupleType, Type, UnionType
 from ..shapes.symbols import ANY_SIZE
 from .matching import show_dims
 from .reading import Reader
-from .structures import aligned, has_dims, members, opened, paired_dims, without_marks
-from .translation import TensorType, as_tensor
+from .structures import aligned, has_dims, members, paired_dims, without_marks
+from .translation import TensorType, as_tensor, opened
 
 
 def signature(ctx: MethodSigContext) -> CallableType:

@@ -56,7 +56,6 @@ from .structures import (
     map_dims,
     members,
     merged,
-    opened,
     paired_dims,
     refined,
     simplified,
@@ -64,7 +63,7 @@ from .structures import (
 )
 from .substitution import translated
 from .summaries import publish
-from .translation import ANY, MADE_UP, Typed, as_tensor, is_any
+from .translation import ANY, MADE_UP, Typed, as_tensor, is_any, opened
 from .unions import options_of
 from .values import bindings_for, class_of, combined, encoded, is_size, symbol, symbolic, with_symbols
 

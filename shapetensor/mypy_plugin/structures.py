@@ -26,7 +26,7 @@ from ..shapes.equality import follows
 from ..shapes.sizes import Dims, clearer, is_unsized_name, name_of, named, slack_of
 from ..shapes.symbols import ANY_SIZE, LOOSE, UNKNOWN, UNSIZED, polynomial_of
 from ..tensor.tensor import NoneTape, OwnedTape, Tensor
-from .evaluation import Either, Run, merged_size
+from .evaluation import Either, Run, has_open_rank, merged_size
 from .translation import (
     ANY,
     TensorType,
@@ -36,8 +36,8 @@ from .translation import (
     is_any,
     is_instance,
     is_marked,
-    is_recursive,
     map_parts,
+    opened,
     takes_size,
     unmarked,
 )
@@ -47,11 +47,6 @@ Visit: TypeAlias = Callable[[TensorType, TensorType, str], TensorType]
 
 ANY_ITEM = "*"  # in a path: any item of a container
 _TENSOR, _MODULE = full_name(Tensor), full_name(Module)
-
-
-def opened(found: Type) -> ProperType:
-    """A type without its alias. One that contains itself is `Any`, since a walk through it would never end."""
-    return ANY if is_recursive(found) else get_proper_type(found)
 
 
 def is_module(found: Type) -> bool:
@@ -73,6 +68,16 @@ def members(found: Type) -> list[Type]:
     """The types of a union, or the one type that is none."""
     proper = opened(found)
     return flatten_nested_unions(proper.items) if isinstance(proper, UnionType) and not is_marked(proper) else [found]
+
+
+def present_members(found: Type) -> list[Type]:
+    """The members other than None."""
+    return [one for one in members(found) if not is_none(one)]
+
+
+def when_present(types: Translator, found: Type) -> ProperType:
+    """What is true of a value of this type that is not None."""
+    return opened(merged(types, present_members(found) or [ANY]))
 
 
 def items_of(found: Type) -> list[Type]:
@@ -172,7 +177,7 @@ def blanked(found: Type) -> Type:
 
 def paired_dims(wanted: Dims, given: Dims) -> Iterator[tuple[int, Any, Any]]:
     """The dims of two shapes that surely stand for one axis, with its position: negative after a run of axes."""
-    runs = [any(isinstance(size, (Run, Either)) for size in dims) for dims in (wanted, given)]
+    runs = [has_open_rank(dims) for dims in (wanted, given)]
     if len(wanted) != len(given) and not any(runs):
         return
     count = min(len(wanted), len(given))
@@ -185,7 +190,7 @@ def paired_dims(wanted: Dims, given: Dims) -> Iterator[tuple[int, Any, Any]]:
 
 def aligned(types: Translator, formal: Type, actual: Type, visit: Visit, path: str = "") -> Type:
     """An annotation with each tensor that has a counterpart in `actual` visited. A layer's size counts as a vector."""
-    wanted, given = opened(formal), opened(merged(types, [one for one in members(actual) if not is_none(one)] or [ANY]))
+    wanted, given = opened(formal), when_present(types, actual)
     if isinstance(wanted, UnionType):
         fitting = [one for one in members(wanted) if has_dims(one) and is_subtype(given, erase_typevars(blanked(one)))]
         if len(fitting) != 1:
@@ -237,7 +242,7 @@ def refined(types: Translator, declared: Type, actual: Type) -> Type:
 
     wanted, given = (
         opened(declared),
-        opened(merged(types, [one for one in members(actual) if not is_none(one)] or [ANY])),
+        when_present(types, actual),
     )
     if isinstance(wanted, Instance) and isinstance(given, Instance) and not has_type_vars(wanted):
         if is_module(wanted) and is_module(given):

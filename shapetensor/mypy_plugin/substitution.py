@@ -15,15 +15,8 @@ from ..shapes.polynomials import Polynomial, Variable
 from ..shapes.sizes import is_constant, is_unsized_name, loose, name_of, named, slack_of, surely_less
 from ..shapes.symbols import ANY_SIZE, LOOSE, UNKNOWN, UNSIZED, Symbol, from_polynomial, polynomial_of
 from .session import owner_of, read_note
-from .structures import (
-    bindings_of,
-    has_dims,
-    is_module,
-    opened,
-    sizeless,
-    with_bindings,
-)
-from .translation import MADE_UP, Typed, map_parts, variable_of
+from .structures import bindings_of, has_dims, is_module, sizeless, with_bindings
+from .translation import MADE_UP, Typed, map_parts, opened, variable_of
 from .values import (
     ORIGIN,
     SELF,

@@ -12,6 +12,7 @@ from mypy.types import (
     AnyType,
     Instance,
     LiteralType,
+    ProperType,
     TupleType,
     Type,
     TypeAliasType,
@@ -140,6 +141,11 @@ def is_recursive(found: Type) -> bool:
     return isinstance(found, TypeAliasType) and found.is_recursive
 
 
+def opened(found: Type) -> ProperType:
+    """A type without its alias. One that contains itself is `Any`, since a walk through it would never end."""
+    return ANY if is_recursive(found) else get_proper_type(found)
+
+
 def is_instance(found: Type | None, cls: type) -> bool:
     """Whether a type is an instance of the class, or a type variable bound to one."""
     return arguments_as(found, cls) is not None
@@ -264,7 +270,7 @@ class Translator:
 
     def dims(self, shape: Type) -> Dims:
         """The dims that a shape's type stands for, with a `Run` or a choice where their number is open."""
-        shape = ANY if is_recursive(shape) else get_proper_type(shape)
+        shape = opened(shape)
         if isinstance(shape, (TypeVarType, TypeVarTupleType)):
             return (Run(self._variable(shape)),)
         if not isinstance(shape, TupleType):
@@ -375,7 +381,7 @@ def map_parts(found: Type, function: Callable[[Type], Type]) -> Type:
 
 def tensors_in(found: Type) -> Iterator[TensorType]:
     """The tensor types in a type, in order and at any depth."""
-    found = ANY if is_recursive(found) else get_proper_type(found)
+    found = opened(found)
     if tensor := as_tensor(found):
         yield tensor
     elif isinstance(found, (Instance, TupleType, UnionType)):

@@ -19,19 +19,17 @@ from mypy.types import Instance, LiteralType, TupleType, Type
 from ..shapes.polynomials import Kind, Polynomial, Variable
 from ..shapes.sizes import is_constant, is_unsized_name, name_of, slack_of, unnamed
 from ..shapes.symbols import ANY_SIZE, UNKNOWN, UNSIZED, Symbol
-from .session import owner_of, read_note
+from .session import inherited_note
 from .structures import (
     ANY_ITEM,
     aligned,
     bindings_of,
-    is_none,
-    members,
-    opened,
+    present_members,
     sizeless,
     with_bindings,
     with_sizes,
 )
-from .translation import ANY, MADE_UP, TensorType, Typed
+from .translation import ANY, MADE_UP, TensorType, Typed, opened
 
 if TYPE_CHECKING:
     from .reading import Reader
@@ -65,7 +63,7 @@ def label_of(key: str) -> str:
 
 def class_of(found: Type | None) -> Instance | None:
     """The instance type of an object of the program's own, or of a sequence. None is set aside."""
-    options = [opened(one) for one in members(found or ANY) if not is_none(one)]
+    options = list(map(opened, present_members(found or ANY)))
     instance = options[0] if len(options) == 1 else None
     instance = instance.partial_fallback if isinstance(instance, TupleType) else instance
     if not isinstance(instance, Instance):
@@ -76,7 +74,7 @@ def class_of(found: Type | None) -> Instance | None:
 
 def symbolic(reader: Reader, declared: Type | None, key: str, kind: Kind = "int") -> Any:
     """The value of a parameter or a field that is known only by its key, or None if it can hold no size."""
-    options = [opened(one) for one in members(declared or ANY) if not is_none(one)]
+    options = list(map(opened, present_members(declared or ANY)))
     if len(options) != 1:
         return None
     found = options[0]
@@ -130,8 +128,7 @@ def combined(sign: str, left: Any, right: Any) -> Any:
 
 def default_of(reader: Reader, owner: TypeInfo, name: str) -> Any:
     """The constant that a class gives an attribute, or its constructor a parameter."""
-    notes = (read_note(reader.checker, owner_of(base), f"{name} default") for base in owner.mro[:-1])
-    return decoded(reader, next(filter(None, notes), None))
+    return decoded(reader, inherited_note(reader.checker, owner, f"{name} default"))
 
 
 def with_symbols(reader: Reader, declared: Type, key: str) -> Type:

@@ -1,6 +1,6 @@
 """Reshaping, rearranging, joining and splitting."""
 
-from typing import assert_type
+from typing import Any, assert_type
 
 import shapetensor as st
 from shapetensor import Cpu, L, Mul, OwnedTape, Rank2, Rank3, Tensor, f32
@@ -82,3 +82,7 @@ assert_type(scores.triu(1), Tensor[tuple[Time, Time]])
 assert_type(scores.diagonal(), Tensor[tuple[Time]])
 assert_type(matrix.diagonal(3), Tensor[tuple[L[3]]])
 assert_type(row.diag(), Tensor[tuple[L[4], L[4]]])
+
+
+def of_unknown_ranks(a: Tensor[Any], b: Tensor[Any], c: Tensor[Any], d: Tensor[Any]) -> None:
+    assert_type(st.stack([a, b, c, d]), Tensor[Any])
