@@ -89,6 +89,11 @@ def _sized(operation: Operation) -> Iterator[Case]:
     yield case
 
 
+def _counted(_: Operation) -> Iterator[Case]:
+    yield Case({"n": _sizes(1)[0], "stop": None, "step": None})
+    yield Case({}, "Any")
+
+
 def _ambiguous(rank: int) -> list[tuple[str, str]]:
     """The shapes with repeated dims that can be reduced to a target in two ways, with that target."""
     found = set()
@@ -212,6 +217,7 @@ TABLE: dict[Callable[..., Any], Cases] = {
     **dict.fromkeys((layout.create, layout.realize, layout.reshape, layout.broadcast_to), _written),
     layout.fill: _full,
     layout.from_data: _from_data,
+    layout.counted: _counted,
     **dict.fromkeys((layout.vector, layout.square_matrix, indexing.one_hot), _sized),
     layout.broadcast_like: _broadcast_like,
     layout.permute: _permute,

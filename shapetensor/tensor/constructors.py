@@ -9,13 +9,13 @@ from .. import dtypes
 from ..devices.cpu.runtime.allocator import with_room
 from ..dtypes import Dtype, DtypeError, Float, Inexact, Real, f32, f64, i64
 from ..primitives import layout
-from ..primitives.elementwise import cast, divide
+from ..primitives.elementwise import add, cast, divide, multiply
 from ..primitives.values import NumpyDtype, Sizes, Value, hold
 from ..shapes.dims import Size
 from ..shapes.rules import layout as rules
 from ..shapes.sizes import Dims, sizes_of
-from ..shapes.targets import read_shape
-from ..shapes.varying import larger
+from ..shapes.targets import closed, read_shape, read_size
+from ..shapes.varying import as_size, larger
 from . import random
 from .declaration import Data, operation
 from .device import Device
@@ -91,15 +91,23 @@ def eye(device: Device, n: Size, *, dtype: type[Dtype] = f32) -> AnyTensor:
     return create(device, rules.square_matrix(n), dtype, formula)
 
 
-@operation(rules.vector, accepts=Real, dtype="argument", exposure="constructor")
-def arange(device: Device, n: Size, *, dtype: type[Dtype] = i64) -> AnyTensor:
-    """0, 1, ..., n - 1."""
+@operation(rules.counted, accepts=Real, dtype="argument", exposure="constructor")
+def arange(device: Device, n: Size, stop: Size | None = None, step: int = 1, *, dtype: type[Dtype] = i64) -> AnyTensor:
+    """0, 1, ..., n - 1; or with a `stop`, the numbers of `range(n, stop, step)`.
+
+    >>> dev.arange(3).tolist(), dev.arange(9, 0, -4).tolist()
+    ([0, 1, 2], [9, 5, 1])
+    """
+    dims = rules.counted(n, stop, step)
 
     def formula(sizes: Sizes, stored: NumpyDtype) -> Value:
-        number("arange", max(sizes[0] - 1, 0), stored)
-        return cast(layout.iota(sizes[0]), stored)
+        start, stride = 0 if stop is None else as_size(closed(read_size(n))), as_size(step)
+        for end in (start, start + max(sizes[0] - 1, 0) * stride):
+            number("arange", end, stored)
+        counts = layout.iota(sizes[0])
+        return cast(counts if stop is None and stride == 1 else add(multiply(counts, stride), start), stored)
 
-    return create(device, rules.vector(n), dtype, formula, Real)
+    return create(device, dims, dtype, formula, Real)
 
 
 @operation(rules.vector, accepts=Float, dtype="argument", exposure="constructor")

@@ -8721,9 +8721,13 @@ class Constructors:
     @overload
     def eye(self: D, n: N0 | type[N0] | int) -> Tensor[tuple[N0, N0], f32, D, NoneTape]: """The identity matrix."""
     @overload
-    def arange(self: D, n: N0 | type[N0] | int, *, dtype: type[NewReal]) -> Tensor[tuple[N0], NewReal, D, NoneTape]: """0, 1, ..., n - 1."""
+    def arange(self: D, n: N0 | type[N0] | int, *, dtype: type[NewReal]) -> Tensor[tuple[N0], NewReal, D, NoneTape]: """0, 1, ..., n - 1; or with a `stop`, the numbers of `range(n, stop, step)`."""
     @overload
-    def arange(self: D, n: N0 | type[N0] | int) -> Tensor[tuple[N0], i64, D, NoneTape]: """0, 1, ..., n - 1."""
+    def arange(self: D, n: N0 | type[N0] | int) -> Tensor[tuple[N0], i64, D, NoneTape]: """0, 1, ..., n - 1; or with a `stop`, the numbers of `range(n, stop, step)`."""
+    @overload
+    def arange(self: D, n: int | Dim, stop: int | Dim | None = ..., step: int = ..., *, dtype: type[NewReal]) -> Tensor[tuple[Any], NewReal, D, NoneTape]: """0, 1, ..., n - 1; or with a `stop`, the numbers of `range(n, stop, step)`."""
+    @overload
+    def arange(self: D, n: int | Dim, stop: int | Dim | None = ..., step: int = ...) -> Tensor[tuple[Any], i64, D, NoneTape]: """0, 1, ..., n - 1; or with a `stop`, the numbers of `range(n, stop, step)`."""
     @overload
     def linspace(self: D, start: float, stop: float, n: N0 | type[N0] | int, *, dtype: type[NewFloat]) -> Tensor[tuple[N0], NewFloat, D, NoneTape]: """`n` evenly spaced numbers, of which the first is `start` and the last `stop`."""
     @overload

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, strategies
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -149,3 +150,23 @@ def test_samples_have_their_distribution(name, law, dtype):
     first, second = (getattr(dev, name)((10_000,), dtype=dtype).numpy() for _ in range(2))
     assert stats.kstest(first, law).pvalue > 1e-3
     assert abs(np.corrcoef([first[1:], first[:-1], second[1:]]) - np.eye(3)).max() < 0.04
+
+
+@given(*[strategies.integers(-20, 20)] * 2, strategies.integers(-7, 7).filter(bool))
+def test_arange_counts_as_range_does(start, stop, step):
+    assert dev.arange(start, stop, step).tolist() == list(range(start, stop, step))
+    assert dev.arange(stop, step=2, dtype=st.f32).tolist() == list(range(0, stop, 2))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: dev.arange(0, 1, 0.1), TypeError, "use linspace"),
+        (lambda: dev.arange(0, 5, 0), st.ShapeError, "must not be 0"),
+        (lambda: dev.arange(-1, 5, dtype=st.u8), st.DtypeError, "-1"),
+        (lambda: dev.arange(100, 200, 50, dtype=st.i8), st.DtypeError, "150"),
+    ],
+)
+def test_arange_refuses(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

@@ -87,6 +87,7 @@ GENERAL = {
     "slices": lambda x: (x[:, 1:] - x[:, :-1], x[-1], x[::-1], x[:, : x.shape[1] // 2 + 1], x[:, x.shape[1] - 1]),
     "joins": lambda x: (st.concat([x, x], 1), st.stack([x, x]), x.pad(2), x.pad(1, "reflect"), x.pad(2, "edge")),
     "reshapes": lambda x: (x.reshape((-1,)), x.rearrange("b t -> (t b)"), x.repeat(2, 1), x.tile((2, 1))),
+    "ranges": lambda x: (dev.arange(1, x.shape[1], 2), dev.arange(x.shape[1], 0, -1)),
     "tables": lambda x: (dev.arange(x.shape[1], dtype=st.f32) * 0.37).sin().cumsum() + x.sum(0).realize((Time,)),
     "constants": lambda x: (TABLE[: x.sizes[1]].tanh().sum(0), dev.ones(x.shape) / 3, dev.linspace(0, 1, x.shape[0])),
     "draws": lambda x: (x + dev.sample_normal(x.shape), dev.sample_integers((5,), x.shape[1])),

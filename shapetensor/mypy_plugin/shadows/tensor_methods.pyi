@@ -208,7 +208,7 @@ class Constructors:
     def ones(self: Device, shape: Sequence[Any] | TypeForm[Any], *, dtype: type[Dtype] = ...) -> AnyTensor: """Ones, which take no memory for their number."""
     def full(self: Device, shape: Sequence[Any] | TypeForm[Any], value: AnyTensor | Numeric, *, dtype: type[Dtype] | None = ...) -> AnyTensor: """One number everywhere, as `f32` unless told; or a rank-0 tensor, whose gradient is kept."""
     def eye(self: Device, n: int | Dim, *, dtype: type[Dtype] = ...) -> AnyTensor: """The identity matrix."""
-    def arange(self: Device, n: int | Dim, *, dtype: type[Dtype] = ...) -> AnyTensor: """0, 1, ..., n - 1."""
+    def arange(self: Device, n: int | Dim, stop: int | Dim | None = ..., step: int = ..., *, dtype: type[Dtype] = ...) -> AnyTensor: """0, 1, ..., n - 1; or with a `stop`, the numbers of `range(n, stop, step)`."""
     def linspace(self: Device, start: float, stop: float, n: int | Dim, *, dtype: type[Dtype] = ...) -> AnyTensor: """`n` evenly spaced numbers, of which the first is `start` and the last `stop`."""
     def sample_uniform(self: Device, shape: Sequence[Any] | TypeForm[Any], *, dtype: type[Dtype] = ..., generator: Generator | None = ...) -> AnyTensor: """Draws from the uniform distribution on [0, 1)."""
     def sample_normal(self: Device, shape: Sequence[Any] | TypeForm[Any], *, dtype: type[Dtype] = ..., generator: Generator | None = ...) -> AnyTensor: """Draws from the standard normal distribution."""

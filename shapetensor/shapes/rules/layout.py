@@ -16,6 +16,7 @@ from ..sizes import (
     same_size,
     show,
     surely_less,
+    trust,
     unnamed,
     within_limits,
 )
@@ -47,6 +48,23 @@ def fill(shape: Dims, value: Dims) -> Dims:
 def vector(n: Any) -> Dims:
     """The shape of a new vector."""
     return create((read_size(n),))
+
+
+def counted(n: Any, stop: Any = None, step: Any = 1) -> Dims:
+    """The shape of a `range`. With one argument that is a dim, which keeps its name."""
+    if stop is None and is_constant(step) and step == 1:
+        return vector(n)
+    if any(isinstance(one, float) for one in (n, stop, step)):
+        raise TypeError("arange counts in ints: scale its result, or use linspace()")
+    start, stop, step = (unnamed(closed(read_size(one))) for one in ((0, n, step) if stop is None else (n, stop, step)))
+    if is_constant(step) and step == 0:
+        raise ShapeError("the step of arange must not be 0")
+    if surely_less(step, 0):
+        start, stop, step = stop, start, -step
+    if surely_less(stop, start):
+        return (0,)
+    trust(start, stop)
+    return create(((stop - start + step - 1) // step,))
 
 
 def square_matrix(n: Any) -> Dims:
