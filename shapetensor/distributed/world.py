@@ -20,6 +20,7 @@ from ..primitives.quiet import quiet
 from ..primitives.values import Array, NumpyDtype, Sizes, Value, detached, double, hold, marks_of
 from ..shapes.axes import position
 from ..shapes.dims import Dim, ShapeError
+from ..shapes.options import one_of
 from ..shapes.sizes import name_of, show, show_size
 from ..tensor.device import Cpu, Device
 from ..tensor.gradients import Gradients
@@ -127,8 +128,7 @@ class World:
     ) -> Tensor[S, E, D, NoneTape]:
         """The element-wise sum, maximum or minimum of the ranks' tensors, on every rank."""
         value, call = _untraced("all_reduce", x), f"all_reduce ({reduction}) of {_describe(x)}"
-        if reduction not in ("sum", "max", "min"):
-            raise ValueError(f"a reduction is 'sum', 'max' or 'min', not {reduction!r}")
+        one_of("a reduction", reduction, "sum", "max", "min")
         if x.dtype is bool_ if reduction == "sum" else value.dtype in COMPLEXES:
             kind = dtypes.Number if reduction == "sum" else dtypes.Ordered
             raise DtypeError(dtypes.wrong_family(f"all_reduce ({reduction})", x.dtype, kind))

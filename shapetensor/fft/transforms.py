@@ -12,6 +12,7 @@ from ..primitives.layout import concatenate, embed, iota, narrow, reshape, whole
 from ..primitives.values import Value
 from ..shapes.axes import positions
 from ..shapes.dims import Axes, Axis
+from ..shapes.options import one_of
 from ..shapes.rules import fft as rules
 from ..shapes.varying import as_size, interval
 from ..tensor.declaration import operation
@@ -43,8 +44,7 @@ derivative(fourier, _adjoint)
 
 
 def _transform(kind: rules.Kind, name: str, x: AnyTensor, s: Lengths, axes: Axes, norm: Norm) -> AnyTensor:
-    if norm not in _OPPOSITE_NORM:
-        raise ValueError(f"the norm of {name} is 'backward', 'ortho' or 'forward', not {norm!r}")
+    one_of(f"the norm of {name}", norm, *_OPPOSITE_NORM)
     if s is not None:
         s = tuple(map(as_size, s))
     shape = rules.over_axes(kind, name, tensor_shape(name, x), s, axes)

@@ -18,6 +18,7 @@ from ..primitives.linalg.stacks import checked
 from ..primitives.linalg.systems import substitute
 from ..primitives.reductions import reduce_max, reduce_min, reduce_sum
 from ..primitives.values import LIVE, Value, detached, flags_of
+from ..shapes.options import one_of
 from ..shapes.rules import linalg as rules
 from ..shapes.varying import interval
 from ..tensor.declaration import Reals, operation
@@ -240,8 +241,7 @@ def svdvals(a: AnyTensor) -> AnyTensor:
 @operation(rules.qr, accepts=Inexact, exposure="function")
 def qr(a: AnyTensor, mode: Literal["reduced", "complete"] = "reduced") -> tuple[AnyTensor, AnyTensor]:
     """`(q, r)` with `a = q @ r`, orthonormal columns in `q` and `r` upper triangular. "complete" makes `q` square."""
-    if mode not in ("reduced", "complete"):
-        raise ValueError(f"the mode of qr is 'reduced' or 'complete', not {mode!r}")
+    one_of("the mode of qr", mode, "reduced", "complete")
     (matrix,) = inputs("qr", a)
     shapes = rules.qr(a.shape, mode)
     basis, upper = outputs(run(factor_qr, matrix, full=mode == "complete"), shapes, a)

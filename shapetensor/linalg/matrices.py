@@ -13,18 +13,16 @@ from ..primitives.linalg.stacks import checked
 from ..primitives.primitive import Primitive, passes_on
 from ..primitives.values import Sizes, Value
 from ..shapes.sizes import Dims, sizes_of
-from ..tensor.operands import kept, operands
+from ..tensor.operands import kept, operands, require_tensors
 from ..tensor.operations.products import multiply_matrices
-from ..tensor.tensor import AnyTensor, Tensor, result
+from ..tensor.tensor import AnyTensor, result
 
 derivative(checked, lambda g, *_, **__: g, None)
 
 
 def inputs(operation: str, *tensors: AnyTensor) -> list[Value]:
     """The tensors' values, in at least single precision."""
-    for tensor in tensors:
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{operation} takes tensors, not {type(tensor).__name__}: make one with dev.tensor()")
+    require_tensors(operation, *tensors)
     return [widen(value) for value in operands(operation, *tensors)[1]]
 
 

@@ -8,6 +8,7 @@ from ..primitives.elementwise import conj, where
 from ..primitives.linalg.systems import factor_cholesky, factor_lu, solve_lu, substitute
 from ..primitives.primitive import composite
 from ..primitives.values import Value, detached
+from ..shapes.options import one_of
 from ..shapes.rules import linalg as rules
 from ..tensor.declaration import operation
 from ..tensor.tensor import AnyTensor
@@ -74,8 +75,7 @@ derivative(factor_cholesky, _cholesky_rule)
 
 
 def _gives_nan(name: str, errors: str) -> bool:
-    if errors not in ("raise", "nan"):
-        raise ValueError(f"the errors of {name} are 'raise' or 'nan', not {errors!r}")
+    one_of(f"the option errors of {name}", errors, "raise", "nan")
     return errors == "nan"
 
 
@@ -133,8 +133,7 @@ def solve_triangular(
     `trans` solves with its transpose ("T") or conjugate transpose ("C"). With `unit_diagonal` the diagonal is
     taken to be ones.
     """
-    if trans not in ("N", "T", "C"):
-        raise ValueError(f"the trans of solve_triangular is 'N', 'T' or 'C', not {trans!r}")
+    one_of("the trans of solve_triangular", trans, "N", "T", "C")
     matrix, right = inputs("solve_triangular", a, b)
     shape = rules.solve_triangular(a.shape, b.shape, trans)
     if trans != "N":

@@ -11,8 +11,8 @@ from ..shapes.dims import ShapeError
 from ..shapes.sizes import Dims
 from ..shapes.targets import Open, read_size
 from ..shapes.varying import as_size, varies
-from ..tensor.operands import operands
-from ..tensor.tensor import NO_VALUE, AnyTensor, Scalar, Tensor
+from ..tensor.operands import operands, require_tensors
+from ..tensor.tensor import NO_VALUE, AnyTensor, Scalar
 
 
 def float_values(operation: str, *tensors: AnyTensor | None, beside: tuple[AnyTensor, ...] = ()) -> list[Value]:
@@ -26,13 +26,6 @@ def float_values(operation: str, *tensors: AnyTensor | None, beside: tuple[AnyTe
         if tensor is None:
             values.insert(index, NO_VALUE)
     return values
-
-
-def require_tensors(operation: str, *arguments: object) -> None:
-    """Raise unless all are tensors."""
-    for argument in arguments:
-        if not isinstance(argument, Tensor):
-            raise TypeError(f"{operation} takes tensors, not {type(argument).__name__}: make one with dev.tensor()")
 
 
 def optional_shape(tensor: AnyTensor | None) -> Dims | None:
@@ -75,12 +68,6 @@ def count_of(name: str, number: Any, least: int = 1) -> int:
     if int(number) < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return as_size(number)
-
-
-def one_of(name: str, given: object, *choices: str) -> None:
-    """Raise unless a setting is one of these words."""
-    if given not in choices:
-        raise ValueError(f"{name} is one of {', '.join(choices)}, not {given!r}")
 
 
 def require_indices(operation: str, *tensors: AnyTensor | None) -> None:

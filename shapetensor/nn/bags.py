@@ -11,13 +11,14 @@ from ..primitives.reductions import reduce_max, reduce_sum
 from ..primitives.scans import running_sum
 from ..primitives.values import Value
 from ..shapes.expressions import Given
+from ..shapes.options import one_of
 from ..shapes.rules import layers as rules
 from ..shapes.varying import interval
 from ..tensor.declaration import Settings, layer
 from ..tensor.operands import kept, positions_in
 from ..tensor.scripts import scripted
 from ..tensor.tensor import Tensor, result
-from .arguments import float_values, one_of, optional_shapes, require_indices
+from .arguments import float_values, optional_shapes, require_indices
 from .linear import Vectors
 from .variables import D, E, In, Index, Out, T
 

@@ -7,13 +7,14 @@ from ..dtypes import f32
 from ..primitives import elementwise as op
 from ..primitives.layout import full, reshape
 from ..shapes.expressions import Given
+from ..shapes.options import one_of
 from ..shapes.rules import sequences as rules
 from ..tensor.declaration import layer
-from ..tensor.operands import sizes_of
+from ..tensor.operands import require_tensors, sizes_of
 from ..tensor.scripts import scripted
 from ..tensor.state import Param
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import float_values, one_of, require_tensors, size_of
+from .arguments import float_values, size_of
 from .linear import affine
 from .module import Module
 from .parameters import fill_by_fan_in, new_parameter

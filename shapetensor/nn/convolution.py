@@ -9,17 +9,19 @@ from ..compounds.geometry import Geometry
 from ..dtypes import Float, f32
 from ..primitives.layout import reshape
 from ..shapes.expressions import Given
+from ..shapes.options import one_of
 from ..shapes.rules import spatial as rules
 from ..shapes.rules.spatial import per_axis
 from ..shapes.sizes import Dims, sizes_of
 from ..tensor.compounds import apply
 from ..tensor.declaration import Settings, layer, operation
+from ..tensor.operands import require_tensors
 from ..tensor.operations.arrays.repeats import pad
 from ..tensor.precision import factor, product_of_factors
 from ..tensor.scripts import scripted
 from ..tensor.state import Param
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, float_values, one_of, require_tensors, size_of
+from .arguments import count_of, float_values, size_of
 from .linear import along_axis
 from .module import Module
 from .parameters import fill_by_fan_in, new_parameter

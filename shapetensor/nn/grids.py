@@ -17,12 +17,13 @@ from ..primitives.primitive import composite
 from ..primitives.reductions import reduce_sum
 from ..primitives.values import Value, detached, without_gradient
 from ..shapes.dims import Size
+from ..shapes.options import one_of
 from ..shapes.rules import spatial as rules
 from ..tensor.declaration import operation
 from ..tensor.operands import sizes_of
 from ..tensor.operations.arrays.joins import stacked
 from ..tensor.tensor import AnyTensor, result
-from .arguments import float_values, one_of
+from .arguments import float_values
 
 Padding: TypeAlias = Literal["zeros", "border", "reflection"]
 # Whole positions along one axis, each with its weight.

@@ -14,6 +14,7 @@ from ..dtypes import f32, f64
 from ..graph.tracer import CONTEXT
 from ..linalg.decompositions import qr
 from ..shapes.dims import ShapeError
+from ..shapes.options import one_of
 from ..shapes.sizes import show
 from ..tensor.operations.arithmetic import where
 from ..tensor.state import Cell
@@ -129,7 +130,6 @@ def _xavier_deviation(tensor: Weight, gain: float) -> float:
 def _kaiming_deviation(tensor: Weight, slope: float, mode: Mode, nonlinearity: Nonlinearity) -> float:
     fans = dict(zip(("fan_in", "fan_out"), _fans(tensor)))
     gains = {"linear": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": sqrt(2), "leaky_relu": sqrt(2 / (1 + slope**2))}
-    for name, choice, choices in (("mode", mode, fans), ("nonlinearity", nonlinearity, gains)):
-        if choice not in choices:
-            raise ValueError(f"the {name} is one of {', '.join(choices)}, not {choice!r}")
+    one_of("the mode", mode, *fans)
+    one_of("the nonlinearity", nonlinearity, *gains)
     return gains[nonlinearity] / sqrt(max(fans[mode], 1))

@@ -11,12 +11,12 @@ from ..primitives.values import Value, without_gradient
 from ..shapes.expressions import Given
 from ..shapes.rules import layers as rules
 from ..tensor.declaration import Settings, layer
-from ..tensor.operands import positions_in, values_of
+from ..tensor.operands import positions_in, require_tensors, values_of
 from ..tensor.precision import factor, product_of_factors
 from ..tensor.scripts import scripted
 from ..tensor.state import Param, write
 from ..tensor.tensor import Tensor, result
-from .arguments import count_of, float_values, require_tensors, size_of
+from .arguments import count_of, float_values, size_of
 from .module import Module
 from .parameters import fill, fill_by_fan_in, fill_normal, new_parameter
 from .variables import D, E, In, Index, Leading, Out, S, T, Width

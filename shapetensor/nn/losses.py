@@ -18,12 +18,12 @@ from ..primitives.values import TAPED, Value, flags_of
 from ..shapes.rules import losses as rules
 from ..shapes.rules.layers import require_shape
 from ..tensor.declaration import Indices, Target, operation
-from ..tensor.operands import kept, positions_in
+from ..tensor.operands import kept, positions_in, require_tensors
 from ..tensor.operations.activations import soft_plus
 from ..tensor.operations.elementwise import squared
 from ..tensor.tensor import AnyTensor, result
 from .alignment import spelling
-from .arguments import count_of, float_values, in_range, optional_shape, require_indices, require_tensors
+from .arguments import count_of, float_values, in_range, optional_shape, require_indices
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 

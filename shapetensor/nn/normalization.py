@@ -8,10 +8,11 @@ from ..shapes.expressions import Given
 from ..shapes.rules import construction, layers as rules
 from ..tensor.declaration import Settings, layer
 from ..tensor.device import Cpu
+from ..tensor.operands import require_tensors
 from ..tensor.scripts import scripted
 from ..tensor.state import Buffer, Param
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, in_range, require_tensors, size_of
+from .arguments import count_of, in_range, size_of
 from .dropout_layers import not_training
 from .module import Module
 from .norm_functions import over_batch, over_groups, over_last_axes, resolution, with_statistics_written

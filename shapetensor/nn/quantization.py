@@ -13,12 +13,12 @@ from ..primitives.quiet import quiet
 from ..primitives.reductions import reduce_max
 from ..primitives.values import Value
 from ..shapes.rules import layers as rules
-from ..tensor.operands import positions_in, values_of
+from ..tensor.operands import positions_in, require_tensors, values_of
 from ..tensor.precision import as_for
 from ..tensor.scripts import scripted
 from ..tensor.state import Buffer, Param
 from ..tensor.tensor import AnyTensor, JitError, result
-from .arguments import float_values, require_tensors
+from .arguments import float_values
 from .attention_layers import MultiheadAttention
 from .linear import Embedding, Linear, affine
 from .module import Module

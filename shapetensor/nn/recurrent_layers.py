@@ -10,12 +10,14 @@ from ..primitives.layout import broadcast, concatenate, full, move_axis, narrow,
 from ..primitives.quiet import quiet
 from ..primitives.values import Value
 from ..shapes.expressions import Given
+from ..shapes.options import one_of
 from ..shapes.rules import sequences as rules
 from ..shapes.sizes import sizes_of
 from ..tensor.declaration import Settings, layer
+from ..tensor.operands import require_tensors
 from ..tensor.operations.arrays.joins import stacked
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, float_values, in_range, one_of, optional_shape, require_tensors, size_of
+from .arguments import count_of, float_values, in_range, optional_shape, size_of
 from .dropout_layers import dropped
 from .module import Module
 from .parameters import fill_by_fan_in, new_parameter

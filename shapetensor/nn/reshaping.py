@@ -9,10 +9,10 @@ from ..shapes.rules import layers as rules, layout as layout_rules, spatial
 from ..shapes.sizes import Dims
 from ..shapes.targets import read_shape
 from ..tensor.declaration import Settings, layer, operation
-from ..tensor.operands import sizes_of
+from ..tensor.operands import require_tensors, sizes_of
 from ..tensor.operations.layout import reshape
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, require_tensors
+from .arguments import count_of
 from .module import Module
 from .variables import D, Element, Leading, T
 

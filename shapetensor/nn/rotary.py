@@ -12,10 +12,11 @@ from ..primitives.values import NumpyDtype, Value
 from ..shapes.rules import sequences as rules
 from ..shapes.varying import interval
 from ..tensor.declaration import AnyDtype, Indices, Settings, layer, operation
+from ..tensor.operands import require_tensors
 from ..tensor.operations.arrays.joins import stacked
 from ..tensor.scripts import scripted
 from ..tensor.tensor import AnyTensor, Tensor, result
-from .arguments import count_of, float_values, in_range, optional_shape, require_indices, require_tensors
+from .arguments import count_of, float_values, in_range, optional_shape, require_indices
 from .module import Module
 from .variables import D, F, S, T
 

@@ -8,9 +8,10 @@ from ..dtypes import f32
 from ..shapes.expressions import Given
 from ..shapes.rules import sequences as rules
 from ..tensor.declaration import layer
+from ..tensor.operands import require_tensors
 from ..tensor.tensor import AnyTensor, Tensor
 from .activations import GELU, ReLU
-from .arguments import count_of, require_tensors, size_of
+from .arguments import count_of, size_of
 from .attention_layers import MultiheadAttention
 from .dropout_layers import Dropout
 from .init import xavier_uniform_

@@ -9,6 +9,7 @@ from ..nn.arguments import count_of, in_range
 from ..primitives import elementwise as op
 from ..primitives.quiet import quiet
 from ..primitives.values import Value
+from ..shapes.options import one_of
 from ..tensor.containers import Holder
 from ..tensor.device import Cpu
 from ..tensor.state import Buffer, write
@@ -185,8 +186,7 @@ class ReduceLROnPlateau(Holder):
         *,
         min_lr: float = 0.0,
     ) -> None:
-        if mode not in ("min", "max"):
-            raise ValueError(f'mode is "min" or "max", not {mode!r}')
+        one_of("mode", mode, "min", "max")
         self._optimizer, self.mode = optimizer, mode
         self.factor, self.patience = in_range("factor", factor, 0, 1), count_of("patience", patience, 0)
         self.threshold, self.min_lr = in_range("threshold", threshold, 0, 1), in_range("min_lr", min_lr)

@@ -52,10 +52,16 @@ def shape_of(operand: object) -> Dims:
     return operand.shape if isinstance(operand, Tensor) else ()
 
 
+def require_tensors(operation: str, *arguments: object) -> None:
+    """Raise unless all are tensors."""
+    for argument in arguments:
+        if not isinstance(argument, Tensor):
+            raise TypeError(f"{operation} takes tensors, not {type(argument).__name__}: make one with dev.tensor()")
+
+
 def tensor_shape(operation: str, operand: object) -> Dims:
     """The shape of an operand that must be a tensor."""
-    if not isinstance(operand, Tensor):
-        raise TypeError(f"{operation} takes tensors, not {type(operand).__name__}: make one with dev.tensor()")
+    require_tensors(operation, operand)
     return shape_of(operand)
 
 

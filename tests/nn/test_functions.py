@@ -135,7 +135,7 @@ BAGS, FRAMES = nn.EmbeddingBag(4, 2), dev.zeros((3, 4))
         (nn.rotary_embedding, [FRAMES, [0.0, 1.0, 2.0]], st.DtypeError, "integer"),
         (lambda x: nn.batch_norm(x, x[0], x[0], training=True), [FRAMES], TypeError, "nn.Buffer"),
         (lambda x: nn.batch_norm(x, None, None), [FRAMES], ValueError, "running_mean"),
-        (lambda x: nn.grid_sample(x, x, "area"), [[[[0.0]]]], ValueError, "mode is one of"),
+        (lambda x: nn.grid_sample(x, x, "area"), [[[[0.0]]]], ValueError, "mode is '"),
     ],
 )
 def test_bad_input_is_refused(function, arguments, error, message, run):

@@ -59,7 +59,7 @@ def test_mistakes():
         nn.init.normal_(layer.weight[0])
     with pytest.raises(st.ShapeError, match="two axes"):
         nn.init.orthogonal_(layer.bias)
-    with pytest.raises(ValueError, match="fan_in, fan_out"):
+    with pytest.raises(ValueError, match="'fan_in' or 'fan_out'"):
         nn.init.kaiming_normal_(layer.weight, mode="fan")
     with pytest.raises(ValueError, match="b must be"):
         nn.init.uniform_(layer.weight, 1, 0)

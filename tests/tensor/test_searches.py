@@ -98,7 +98,7 @@ def test_jit_asks_for_the_size(name):
         (lambda x: (x * 0).bincount((x + 100).to_dtype(st.u8), length=1), OverflowError, "does not fit"),
         (lambda x: x.to_dtype(st.f32).bincount(length=4), st.DtypeError, "integer"),
         (lambda x: x.to_dtype(st.f32).quantile(50), ValueError, "from 0 to 1"),
-        (lambda x: x.to_dtype(st.f32).quantile(0.5, method="cubic"), ValueError, "one of linear"),
+        (lambda x: x.to_dtype(st.f32).quantile(0.5, method="cubic"), ValueError, "is 'linear', 'lower'"),
         (lambda x: x.to_dtype(st.f32)[:0].median(), st.ShapeError, "empty axis"),
         (lambda x: x.searchsorted(0.5), st.DtypeError, "float"),
     ],

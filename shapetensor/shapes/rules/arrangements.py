@@ -76,12 +76,6 @@ def moveaxis(x: Dims, source: Any, destination: Any) -> Dims:
     return tuple(result)
 
 
-def flip(x: Dims, axis: Any = None) -> Dims:
-    """The shape unchanged, if it has the axes."""
-    positions(x, axis)
-    return x
-
-
 def repeat(x: Dims, repeats: Any, axis: Any = None) -> Dims:
     """One axis made longer, after flattening if it is None. It then matches any name, as key heads do the queries'."""
     shape = along_or_flat(x, axis)

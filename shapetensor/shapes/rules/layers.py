@@ -1,6 +1,5 @@
 """Layers that act on one axis. `kind` is the name of the layer's class."""
 
-from math import prod
 from typing import Any
 
 from ..axes import position
@@ -19,9 +18,9 @@ from ..sizes import (
     show_value,
     surely_differ,
     surely_less,
-    unnamed,
     within_limits,
 )
+from . import arrangements
 from .elementwise import broadcast
 from .reductions import without
 
@@ -114,12 +113,7 @@ def embedding_bag(
 
 def flatten(x: Dims, start_dim: int = 1, end_dim: int = -1) -> Dims:
     """A run of axes merged into one."""
-    first, last = position(x, start_dim), position(x, end_dim)
-    if first > last:
-        raise ShapeError(f"cannot flatten {show(x)} from axis {start_dim} to axis {end_dim}, which is before it")
-    if first == last:
-        return x
-    return (*x[:first], prod(map(unnamed, x[first : last + 1])), *x[last + 1 :])
+    return arrangements.flatten(x, position(x, start_dim), end_dim)
 
 
 def sizes_in(normalized_shape: Any) -> Dims:

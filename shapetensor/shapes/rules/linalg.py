@@ -5,15 +5,9 @@ from typing import Any
 from ..axes import position, positions
 from ..dims import ShapeError
 from ..sizes import Dims, explain, same, same_size, show, smaller, surely_differ
+from .arrangements import matrices
 from .elementwise import broadcast
 from .reductions import without
-
-
-def matrices(operation: str, a: Dims) -> Dims:
-    """The shape, if it has rows and columns."""
-    if len(a) < 2:
-        raise ShapeError(f"{operation} needs a matrix or a batch of them, not {show(a)}")
-    return a
 
 
 def square(operation: str, a: Dims) -> Dims:

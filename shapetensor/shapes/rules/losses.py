@@ -3,14 +3,14 @@
 from typing import Any
 
 from ..dims import ShapeError
+from ..options import one_of
 from ..sizes import Dims, difference, show, slack_of, surely_less
 from .layers import require_shape, require_stretch
 from .sequences import require_sequence
 
 
 def _reduced(shape: Dims, reduction: str) -> Dims:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f'reduction is "mean", "sum" or "none", not {reduction!r}')
+    one_of("reduction", reduction, "mean", "sum", "none")
     return shape if reduction == "none" else ()
 
 

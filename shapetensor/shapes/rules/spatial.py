@@ -10,6 +10,7 @@ from math import inf
 from typing import Any
 
 from ..dims import ShapeError
+from ..options import one_of
 from ..sizes import Dims, is_constant, nameless, same_size, show, surely_differ, surely_less, unnamed, within_limits
 from .layers import require_axis, require_divisible, require_shape
 
@@ -296,8 +297,7 @@ _AXES_OF_MODE = {"nearest": 2, "linear": 1, "bilinear": 2, "trilinear": 3}
 
 def resampling(size: Any, scale_factor: Any, mode: str) -> tuple[Any, ...]:
     """For each resampled axis, its new size or the `Fraction` that it grows by."""
-    if mode not in _AXES_OF_MODE:
-        raise ValueError(f"mode is one of {', '.join(_AXES_OF_MODE)}, not {mode!r}")
+    one_of("mode", mode, *_AXES_OF_MODE)
     if (size is None) == (scale_factor is None):
         raise ValueError("give either size or scale_factor")
     given = scale_factor if size is None else size

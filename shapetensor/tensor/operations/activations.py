@@ -14,6 +14,7 @@ from ...primitives.primitive import composite
 from ...primitives.values import Value
 from ...shapes.axes import position, positions
 from ...shapes.dims import Axes, Axis
+from ...shapes.options import one_of
 from ...shapes.rules import layers, parametric as rules
 from ...shapes.rules.elementwise import unchanged
 from ...shapes.varying import interval
@@ -165,8 +166,7 @@ def silu(x: AnyTensor) -> AnyTensor:
 @operation(unchanged, accepts=Float, exposure="both")
 def gelu(x: AnyTensor, approximate: Literal["none", "tanh"] = "none") -> AnyTensor:
     """x times the standard normal distribution function of x, or GPT-2's `"tanh"` approximation of that."""
-    if approximate not in ("none", "tanh"):
-        raise ValueError(f'the approximate of gelu is "none" or "tanh", not {approximate!r}')
+    one_of("the approximate of gelu", approximate, "none", "tanh")
     return result((tanh_gelu if approximate == "tanh" else exact_gelu)(x._value), x.shape, x)
 
 

@@ -5,6 +5,7 @@ from ....primitives.scans import reverse
 from ....shapes.axes import position, positions
 from ....shapes.dims import Axes, Axis
 from ....shapes.rules import arrangements as rules
+from ....shapes.rules.parametric import over_axes
 from ...declaration import operation
 from ...operands import sizes_of
 from ...tensor import AnyTensor, result
@@ -41,7 +42,7 @@ def moveaxis(x: AnyTensor, source: Axis, destination: Axis) -> AnyTensor:
     return result(op.move_axis(x._value, position(x.shape, source), position(x.shape, destination)), dims, x)
 
 
-@operation(rules.flip)
+@operation(over_axes)
 def flip(x: AnyTensor, axis: Axes = None) -> AnyTensor:
     """Some axes backwards, by default all."""
     value = x._value

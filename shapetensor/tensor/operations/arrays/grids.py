@@ -7,6 +7,7 @@ from ....primitives.elementwise import BOOL, cast, widen
 from ....primitives.layout import broadcast, narrow, reshape
 from ....shapes.axes import position
 from ....shapes.dims import Axis
+from ....shapes.options import one_of
 from ....shapes.rules import arrangements as rules
 from ....shapes.varying import interval
 from ...declaration import operation
@@ -21,8 +22,7 @@ def meshgrid(*tensors: AnyTensor, indexing: Literal["xy", "ij"] = "xy") -> tuple
     >>> [grid.tolist() for grid in st.meshgrid(dev.tensor([1, 2]), dev.tensor([7]))]
     [[[1, 2]], [[7, 7]]]
     """
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f'the indexing of meshgrid is "xy" or "ij", not {indexing!r}')
+    one_of("the indexing of meshgrid", indexing, "xy", "ij")
     shapes = rules.meshgrid([tensor_shape("meshgrid", one) for one in tensors], indexing)
     lead, values = operands("meshgrid", *tensors)
     axes = [1, 0, *range(2, len(values))] if indexing == "xy" and len(values) > 1 else range(len(values))

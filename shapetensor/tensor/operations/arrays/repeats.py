@@ -13,7 +13,9 @@ from ....primitives.layout import Region, assemble, broadcast, concatenate, embe
 from ....primitives.values import Value, hold
 from ....shapes.axes import position, positions
 from ....shapes.dims import Axes, Axis, ShapeError, Size
+from ....shapes.options import one_of
 from ....shapes.rules import arrangements as rules
+from ....shapes.rules.parametric import over_axes
 from ....shapes.sizes import show
 from ....shapes.varying import as_size, interval, is_exported, larger
 from ...declaration import operation
@@ -95,8 +97,7 @@ def pad(
     >>> dev.tensor([[1, 2, 3]]).pad((2, 1), "reflect", axis=-1).tolist()
     [[3, 2, 1, 2, 3, 2]]
     """
-    if mode not in _PAD_MODES:
-        raise ValueError(f"the mode of pad is one of {', '.join(_PAD_MODES)}, not {mode!r}")
+    one_of("the mode of pad", mode, *_PAD_MODES)
     if shape_of(constant_values):
         raise ShapeError(f"pad fills with a scalar, not {show(shape_of(constant_values))}")
     dims = rules.pad(x.shape, pad_width, axis)
@@ -132,7 +133,7 @@ def pad(
     return result(value, dims, x)
 
 
-@operation(rules.flip)
+@operation(over_axes)
 def roll(x: AnyTensor, shift: int | tuple[int, ...], axis: Axes = None) -> AnyTensor:
     """The elements moved toward higher positions, the last coming round; without `axis`, as if flattened.
 

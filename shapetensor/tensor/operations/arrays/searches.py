@@ -13,6 +13,7 @@ from ....primitives.sorts import in_sorted_order
 from ....primitives.values import Sizes, Value, detached, double
 from ....shapes.axes import positions
 from ....shapes.dims import Axes
+from ....shapes.options import one_of
 from ....shapes.rules import searches as rules
 from ....shapes.rules.reductions import reduce_nonempty
 from ...declaration import Data, operation
@@ -64,8 +65,7 @@ def searchsorted(x: AnyTensor, v: AnyTensor | float, side: Literal["left", "righ
     >>> dev.tensor([1, 3, 3, 7]).searchsorted(dev.tensor([3, 8])).tolist()
     [1, 4]
     """
-    if side not in ("left", "right"):
-        raise ValueError(f'the side of searchsorted is "left" or "right", not {side!r}')
+    one_of("the side of searchsorted", side, "left", "right")
     dims, (_, values) = rules.searchsorted(x.shape, shape_of(v)), operands("searchsorted", x, v)
     rows, wanted = map(detached, values)
     return result(count_before(rows, wanted, side == "right"), dims, x)
@@ -145,8 +145,7 @@ def quantile(
     >>> dev.tensor([0.0, 10.0, 20.0]).quantile([0.25, 1.0]).tolist()
     [5.0, 20.0]
     """
-    if method not in _METHODS:
-        raise ValueError(f"the method of quantile is one of {', '.join(_METHODS)}, not {method!r}")
+    one_of("the method of quantile", method, *_METHODS)
     wanted = q if isinstance(q, Tensor) else x.device.tensor(q, dtype=f64)
     dims, (value, shares) = rules.quantile(x.shape, wanted.shape, axis, keepdims), values_of("quantile", x, wanted)
     shares = op.cast(shares, f64.numpy)
