@@ -19,6 +19,7 @@ _PACKED_BYTES = 256 << 10  # a quarter of a typical second-level cache
 _MOST_TERMS = 1024
 _BYTES_A_CYCLE = 8  # that one core gets from main memory
 _COLLIDING = 256  # bytes, whose multiples leave few sets of the nearest cache in use
+_NEAREST = 8192  # elements that the nearest cache holds
 _STRIP = 96  # rows
 FAR_ROWS_BYTES = 8192  # scalars that lie this far apart keep missing the caches
 NEAR_ROWS_BYTES = 512  # a vector operand whose rows are this close is read where it lies
@@ -111,12 +112,14 @@ class Blocking:
         uses = assumed(self.tiles_down * prod(extents[loop] for loop in self.repeats), USUAL_ROWS)
         is_near = abs(assumed(vector_strides[-1], 1)) * self.right.stored.itemsize <= NEAR_ROWS_BYTES
         in_cells = self.right.lies_in_cells
+        # A narrow tile takes little of each row, so the processor does not fetch the next ones in time.
+        is_at_hand = target.vector_bytes == 64 or assumed(steps * per_step * columns, _NEAREST + 1) <= _NEAREST
         self.packs = not (
             specialize
             and self.odd is None
             and vector_strides[self.along] == (self.right.terms if in_cells else 1)
             and (divides(tile.columns, columns) or target.vector_bytes == 64)  # which masks loads for free
-            and (uses <= 2 or (is_near and in_cells) or ((is_near or resident) and uses <= 8))
+            and (uses <= 2 or (is_near and in_cells and is_at_hand) or ((is_near or resident) and uses <= 8))
         )
         self.ragged = not self.packs and not divides(tile.columns, columns)
         if not self.packs and is_cached(

@@ -44,7 +44,8 @@ def choose_tile(target: Target, dtype: NumpyDtype, rows: int, columns: int, spec
         # Without compiled-in sizes, one height for all long operands saves compilations.
         for height in range(1, min(most, rows) + 1) if specialize or rows < 64 else [most]:
             # Two multiply-adds and two loads go in a cycle, and a multiply-add takes four.
-            step = max(height * count / 2, (height + count) / 2, 4) + (height + count) / 16 + 0.25
+            # The second-level cache, which has the panel, gives less than a vector in a cycle.
+            step = max(height * count / 2, (height + count) / 2, 4, count * 1.25) + (height + count) / 16 + 0.25
             options.append((ceiling(rows, height) * ceiling(columns, count * lanes) * step, -count, height))
     cycles, count, height = min(options)
     return Tile(dtype, height, -count, lanes), cycles
