@@ -12,7 +12,7 @@ from .ir import Access, Instruction, Kernel, Role, Store, View, spaced_view
 from .loops import arranged, by_stride, footprint, overlaps
 from .positions import weighted_sum
 from .simplification import is_number
-from .stencils import FEWEST_LANES, WIDEST_GROUP, as_stencil
+from .stencils import FEWEST_LANES, as_stencil
 from .storage import viewed
 
 _TALL = 32  # rows, of a triangle that spares whole tiles
@@ -38,7 +38,7 @@ def lower_contraction(memory: Memory, node: Node, lanes: int) -> tuple[View, Ker
     # If both operands have a batch's elements side by side, those can have the lanes.
     for axis in batch if all(one.dtype == node.dtype for one in node.operands) else ():
         is_inner = all(body.axis_strides(access)[axis] == 1 for access in accesses) and domain[axis] >= FEWEST_LANES
-        if is_inner and smaller(*(prod(domain[one] for one in axes) for axes in own)) <= WIDEST_GROUP:
+        if is_inner and smaller(*(prod(domain[one] for one in axes) for axes in own)) <= FEWEST_LANES:
             return _in_lanes(body, node, axis)
 
     # What reads the result expects its last axis to be contiguous, unless it is a convolution's: there channels

@@ -7,7 +7,6 @@ from .ir import Access, Kernel
 from .loops import arranged, by_stride, overlaps
 
 FEWEST_LANES = 8
-WIDEST_GROUP = 8  # channels. More fill the vectors of a product by themselves
 _TERM = "term"  # marks a stencil's multiplication, which need not be rounded
 
 
@@ -17,7 +16,10 @@ def as_stencil(kernel: Kernel) -> Kernel:
         return kernel
     *loads, term, total = kernel.code
     windows, factors = sorted(kernel.loads(), key=lambda access: not overlaps(access, kernel.extents))
-    along = next((loop for loop in kernel.kept_loops if windows.strides[loop] == factors.strides[loop] == 1), None)
+    # The lanes have factors of their own, or all the same ones, as in a filter of one channel.
+    along = next(
+        (loop for loop in kernel.kept_loops if windows.strides[loop] == 1 and factors.strides[loop] in (0, 1)), None
+    )
     if (
         total.detail != "sum"
         or total.dtype not in FLOATS - HALVES

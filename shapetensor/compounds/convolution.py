@@ -62,16 +62,17 @@ class _Phase(NamedTuple):
     dilation: int
 
 
-def _phases(size: int, kernel: int, stride: int, dilation: int, before: int) -> list[_Phase]:
-    phases, shared = [], gcd(stride, dilation)
+def phases(size: int, kernel: int, stride: int, dilation: int, before: int) -> list[_Phase]:
+    """Those of one axis that any tap reaches."""
+    found, shared = [], gcd(stride, dilation)
     for first in range(min(stride, size)):
         reaching = [tap for tap in range(kernel) if (first + before - tap * dilation) % stride == 0]
         if reaching:
             positions, gap = interval(first, size, stride), dilation // shared
             start = (first + before - reaching[-1] * dilation) // stride
             reads = interval(start, start + length(positions) + gap * (len(reaching) - 1))
-            phases.append(_Phase(positions, range(reaching[0], kernel, stride // shared)[::-1], reads, gap))
-    return phases
+            found.append(_Phase(positions, range(reaching[0], kernel, stride // shared)[::-1], reads, gap))
+    return found
 
 
 @Compound
@@ -98,7 +99,7 @@ def convolve_transposed(y: Value, weight: Value, /, *, geometry: Geometry) -> Va
             cover(padded, [interval(pad, pad + n) for pad, n in zip(geometry.before, geometry.inputs)]), 1, groups
         )
 
-    by_axis = list(map(_phases, geometry.inputs, geometry.kernel, geometry.stride, geometry.dilation, geometry.before))
+    by_axis = list(map(phases, geometry.inputs, geometry.kernel, geometry.stride, geometry.dilation, geometry.before))
     shape = (*leading, *geometry.inputs)
     if not all(by_axis):
         return _merged(full(shape, 0, y.dtype), 1, groups)

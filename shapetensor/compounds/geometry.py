@@ -26,6 +26,11 @@ class Geometry(NamedTuple):
             for count, taps, step, gap, pad in zip(self.outputs, self.kernel, self.stride, self.dilation, self.before)
         ]
 
+    def turned(self) -> "Geometry":
+        """With a stride of 1, how the flipped kernel moves over the outputs to reach the inputs."""
+        before = [(taps - 1) * gap - pad for taps, gap, pad in zip(self.kernel, self.dilation, self.before)]
+        return self._replace(inputs=self.outputs, outputs=self.inputs, before=tuple(before))
+
 
 def _inside(span: range, size: int) -> range:
     """A tie goes the way that most sizes do: windows that start in padding end there too, and others end short."""

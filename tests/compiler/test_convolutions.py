@@ -32,7 +32,7 @@ def expected(x, weight, cotangent, stride, padding, dilation, groups):
 
 
 def check(shape, outputs, kernel, stride=1, padding=0, dilation=1, groups=1, dtype=np.float32, mentions=""):
-    rng, convolve = np.random.default_rng(0), nn.conv1d if len(shape) == 3 else nn.conv2d
+    rng, convolve = np.random.default_rng(0), getattr(nn, f"conv{len(shape) - 2}d")
     sizes = [(size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1 for size in shape[2:]]
     shapes = shape, (outputs, shape[1] // groups, *[kernel] * len(sizes)), (shape[0], outputs, *sizes)
     arrays = [rng.standard_normal(one).astype(dtype) for one in shapes]
@@ -63,6 +63,42 @@ def check(shape, outputs, kernel, stride=1, padding=0, dilation=1, groups=1, dty
 )
 def test_small_groups(settings):
     check(**settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"shape": (3, 32, 21, 26), "outputs": 1, "kernel": 3, "padding": 1},
+        {"shape": (2, 40, 30, 19), "outputs": 3, "kernel": 3, "padding": 5, "dilation": 2, "dtype": np.float64},
+        {"shape": (2, 16, 9, 10, 11), "outputs": 2, "kernel": 2},
+        {"shape": (5, 24, 700), "outputs": 4, "kernel": 7, "padding": 1},
+        {"shape": (4, 3, 37, 34), "outputs": 32, "kernel": 4, "stride": 2, "padding": 1},
+        {"shape": (4, 2, 41, 38), "outputs": 24, "kernel": 2, "stride": 3, "dilation": 2},
+        {"shape": (3, 1, 70, 83), "outputs": 1, "kernel": 9, "padding": 4},
+        {"shape": (2, 3, 60, 45), "outputs": 3, "kernel": 11, "groups": 3},
+    ],
+)
+def test_few_channels_on_either_side(settings):
+    check(**settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"shape": (40, 64, 1, 1), "outputs": 48, "kernel": 3, "padding": 1},
+        {"shape": (40, 32, 2, 9), "outputs": 32, "kernel": 7, "stride": 2, "padding": 3, "groups": 32},
+        {"shape": (8, 32, 11, 14), "outputs": 24, "kernel": 3, "padding": 12, "dilation": 12},
+        {"shape": (40, 48, 4, 4), "outputs": 50, "kernel": 4},
+        {"shape": (40, 12, 20, 6), "outputs": 18, "kernel": 7, "stride": 2, "padding": 1, "groups": 3},
+    ],
+)
+def test_windows_that_mostly_meet_padding_or_fit_only_once(settings):
+    check(**settings)
+
+
+def test_taps_that_meet_only_padding_are_not_multiplied():
+    x, weight = dev.ones((40, 64, 1, 1)), dev.ones((48, 64, 3, 3))
+    assert "k0 < 64\n" in st.program(lambda x, weight: nn.conv2d(x, weight, padding=1), x, weight)
 
 
 def test_a_depthwise_convolution_does_not_depend_on_the_threads():

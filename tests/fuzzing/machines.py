@@ -24,6 +24,7 @@ _LOWERED = {
     "compiler.stages": {"_WORTH_SHARING": 256, "_BEYOND_CACHE": 4096, "_CACHED_PART": 64},
     "compiler.recomputation": {"LARGE": 16, "_LONG_WAIT": 64},
     "compiler.schedule": {"_LARGE_STATE": 16},
+    "compiler.expand.convolutions": {"_FEW_CHANNELS": 8, "_MANY_CHANNELS": 1, "_MOST_GROWTH": 100},
     "compiler.expand.norms": {"_FEWEST_PLACES": 2, "_PART_BYTES": 256},
     "compiler.storage": {"LARGE": 16},
     "devices.cpu.backend": {"_RESIDENT_FROM": 2},

@@ -224,6 +224,11 @@ def test_adaptive_pools_serve_images_of_other_sizes(outputs):
     assert traces(st.grad(lambda x: pool(x).square().sum()), images) == 2
 
 
+def test_lines_shorter_than_a_dilation_share_a_program():
+    model = nn.Sequential(nn.Conv1d(4, 16, 3, padding=64, dilation=64), nn.Conv1d(16, 1, 3, padding=1))
+    assert traces(st.grad(lambda x: model(x).square().sum()), [(floats(2, 4, n),) for n in (40, 44, 50, 47)]) == 2
+
+
 def test_a_norm_over_places_is_cut_into_parts_at_run_time():
     norm = nn.GroupNorm(2, 16)
     images = [(floats(2, 16, *shape),) for shape in [(66, 70), (72, 74), (80, 90), (70, 75)]]

@@ -1,6 +1,7 @@
 """Replacing each compound operation by primitives: by its own formula, or by a form that suits the target better."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from ...compounds.attention import attend, attend_backward
@@ -11,21 +12,13 @@ from ...graph.graph import Graph
 from ...primitives.primitive import Primitive, pick
 from ...primitives.quiet import QUIET
 from ...primitives.values import Node, Value, as_node
-from . import attention, norms, winograd
-from .groups import in_lanes
+from . import attention, convolutions, norms
 
 # From a compound's operands and params, to an equal formula that is better at their sizes, if there is one.
 Forms: TypeAlias = Mapping[Primitive, Callable[..., Formula | None]]
 
-
-def _either(*forms: Callable[..., Formula | None]) -> Callable[..., Formula | None]:
-    return lambda *operands, **params: next(filter(None, (form(*operands, **params) for form in forms)), None)
-
-
 _DIFFERENTIABLE: Forms = {
-    convolve: _either(winograd.convolution_form, in_lanes(convolve.kernel, 0, 1)),
-    convolve_transposed: _either(winograd.transposed_form, in_lanes(convolve_transposed.kernel, 0, 1)),
-    correlate: _either(winograd.correlation_form, in_lanes(correlate.kernel, 1, 0)),
+    **{one: partial(convolutions.form, one) for one in (convolve, convolve_transposed, correlate)},
     normalize: norms.form,
     attend: attention.forward_form,
     attend_backward: attention.backward_form,

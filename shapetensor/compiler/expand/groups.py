@@ -7,7 +7,7 @@ from ...compounds.geometry import Geometry
 from ...primitives.elementwise import cast, widen
 from ...primitives.layout import move_axis, permute, reshape, row_major
 from ...primitives.values import Value
-from ..stencils import FEWEST_LANES, WIDEST_GROUP
+from ..stencils import FEWEST_LANES
 
 
 def _groups_last(x: Value, axis: int, groups: int) -> Value:
@@ -29,6 +29,7 @@ def in_lanes(formula: Formula, second: int, result: int) -> Callable[..., Formul
 
     def form(first: Value, other: Value, geometry: Geometry) -> Formula | None:
         widths = first.shape[1] // geometry.groups, other.shape[second] // geometry.groups, *other.shape[1:2][second:]
-        return convolved if geometry.groups >= FEWEST_LANES and max(widths) <= WIDEST_GROUP else None
+        # A wider group fills the vectors of a product by itself.
+        return convolved if geometry.groups >= FEWEST_LANES > max(widths) else None
 
     return form

@@ -121,10 +121,8 @@ def _tiling(x: Value, channels: Sizes, geometry: Geometry, *, turned: bool = Fal
         side := int(_best_side(x.shape[0], min(channels), max(channels), taps, geometry.dilation, *geometry.outputs))
     ):
         return None
-    if not turned:
-        return _Tiling(geometry.outputs, geometry.before, geometry.dilation, taps, side)
-    before = tuple([(taps - 1) * gap - pad for gap, pad in zip(geometry.dilation, geometry.before)])
-    return _Tiling(geometry.inputs, before, geometry.dilation, taps, side)
+    geometry = geometry.turned() if turned else geometry
+    return _Tiling(geometry.outputs, geometry.before, geometry.dilation, taps, side)
 
 
 @of_sizes

@@ -138,6 +138,8 @@ class _Writer:
 
         def load(operand: Access, start: Register, offset: int) -> Register:
             place = memory.advance(start, self.dtype, size(offset))
+            if not operand.strides[self.along]:
+                return memory.load(place, self.dtype).spread(lanes.width)
             return memory.load(place, self.dtype, lanes, size(operand.strides[self.along]))
 
         windows, factors = (self._element(operand, at) for operand in (self.windows, self.factors))
