@@ -85,9 +85,10 @@ def total(parts: Parts, like: Value) -> Value:
         terms = map(widen, pieces) if overlap else pieces
         dense.append(assemble(*terms, regions=tuple(regions), shape=like.shape, overlap=overlap))
     result = reduce(plus, dense) if dense else full(like.shape, 0, like.dtype)
-    for group in by_depth.values():
+    for depth, group in by_depth.items():
         # Joining spares each scatter's copy of the whole, but spells out an index for every axis of every element.
-        is_apart = len(group) == 1 or all(part.value.size >= like.size for part in group)
+        row = prod(like.shape[depth:])
+        is_apart = len(group) == 1 or all(part.value.size * (row + 2 * depth) >= like.size * row for part in group)
         for part in group if is_apart else [_join(group, like)]:
             result = scatter(widen(result), widen(part.value), *part.indices, accumulate=True)
     return cast(result, like.dtype)

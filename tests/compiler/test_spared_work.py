@@ -103,3 +103,10 @@ def test_a_small_table_is_multiplied_before_its_rows_are_looked_up(time_first):
         np.testing.assert_allclose(found.numpy(), wanted, atol=1e-10)
     products = [line for line in st.program(results, *inputs).splitlines() if "tiled" in line]
     assert len(products) == 3 and all("< 12" in line for line in products)
+
+
+def test_two_look_ups_along_the_last_axis_spell_out_no_indices_in_their_gradient():
+    x, places = dev.sample_normal((24, 100, 90)), dev.arange(0, 80, 2)
+    slope = st.grad(lambda x, places: (x[..., places] * 2 + x[..., places + 2]).sum())
+    assert int(st.program(slope, x, places).split()[2].replace(",", "")) <= 2 * 4 * x.size
+    assert st.jit(slope)(x, places)[3, 7].tolist() == [2, 0, *[3, 0] * 39, 1, *[0] * 9]
