@@ -34,7 +34,7 @@ R = TypeVar("R", default=Any, covariant=True)
 # A primitive's `__call__`. It is written out for each signature, since a loop over operands and a dict of params
 # take longer than NumPy does on a small array.
 _CALL = """
-def dispatcher(primitive, kernel, work, grows, joins_graphs):
+def dispatcher(primitive, kernel, work, grows, broadcasts, joins_graphs):
     def call({parameters}):
         flags = 0
         marks = NO_MARKS
@@ -48,6 +48,8 @@ def dispatcher(primitive, kernel, work, grows, joins_graphs):
             value = _held(kernel({arguments}))
         else:
             value = kernel({arguments})
+            if broadcasts and value.size >= LARGE:
+                value = hold(value)
         if not tracked:
             return value
         if flags & LIVE and (pullback := primitive.pullback) is not None and type(value) is not tuple:
@@ -125,7 +127,8 @@ class Primitive(Generic[P, R]):
         self.prepare: Callable[..., Any] | None = None
         code = getattr(kernel, "__code__", None)
         names = code.co_varnames[arity : code.co_argcount] if code and arity is not None else ()
-        self.__call__ = _dispatcher(arity, names)(self, kernel, work, grows, kind is not Kind.COMPOSITE)
+        broadcasts = kind is Kind.ELEMENTWISE and (arity or 0) > 1  # asking for its work beforehand would take too long
+        self.__call__ = _dispatcher(arity, names)(self, kernel, work, grows, broadcasts, kind is not Kind.COMPOSITE)
 
     def __repr__(self) -> str:
         return self.name

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import shapetensor as st
 from shapetensor import nn
+from shapetensor.primitives.values import Node
 
 dev = st.Cpu()
 
@@ -243,3 +244,17 @@ def test_the_last_element_of_a_narrowed_row_leaves_the_next_row_alone(width):
     x = dev.sample_normal((width, width), dtype=st.bf16)
     found, rows = st.jit(st.grad(lambda x: x.var(0).sum()))(x), x.numpy().astype(float)
     assert_allclose(found.numpy().astype(float), 2 * (rows - rows.mean(0)) / width, rtol=1e-2, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["difference", "choice"])
+def test_small_operands_that_broadcast_to_a_large_result_leave_it_to_the_compiler(name):
+    rows, columns = (np.random.default_rng(1).standard_normal(shape) for shape in ((300,), (200,)))
+    x, y, rows = dev.tensor(rows)[:, None], dev.tensor(columns)[None], rows[:, None]
+    expected, slopes, formula = {
+        "difference": (rows - columns, 1, lambda first, second: first - second),
+        "choice": (np.maximum(rows, 0) + 0 * columns, rows > 0, lambda x, y: st.where(x > 0, x, 0 * y)),
+    }[name]
+    found, pull = st.vjp(lambda x: formula(x, y), x)
+    assert type(found._value) is Node
+    assert_array_equal(found.numpy(), expected)
+    assert_allclose(pull(found)[0].numpy(), (expected * slopes).sum(1, keepdims=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,14 @@ from ...dtypes import (
     f64,
     i64,
 )
+from ...graph.tracer import CONTEXT
 from ...primitives import elementwise as op
+from ...primitives.layout import broadcast
 from ...primitives.primitive import composite
-from ...primitives.values import NumpyDtype, Value, detached
+from ...primitives.values import LARGE, NumpyDtype, Value, detached
 from ...shapes.rules import elementwise as rules
-from ...shapes.sizes import Dims
-from ...shapes.varying import VARYING, of_sizes
+from ...shapes.sizes import Dims, sizes_of
+from ...shapes.varying import VARYING, holds_varying, of_sizes
 from ..declaration import Mask, operation
 from ..gradients import Gradients
 from ..operands import canonical, number, operands, remembered, shape_of, size_behind, values_of
@@ -40,8 +43,11 @@ Formula = Callable[[Value, Value], Value]
 
 
 @remembered
-def _joint_shape(name: str, rank: int, *sizes: Any) -> Dims:
-    return canonical(*rules.broadcast(name, sizes[:rank], sizes[rank:]))
+def _joint_shape(name: str, rank: int, *sizes: Any) -> tuple[Dims, bool]:
+    """The shape that two broadcast to, and whether it is large although they are small."""
+    shapes = sizes[:rank], sizes[rank:]
+    joint = canonical(*rules.broadcast(name, *shapes))
+    return joint, not holds_varying(sizes) and max(map(prod, shapes)) < LARGE <= prod(joint)
 
 
 def combine(name: str, formula: Formula, x: AnyTensor | complex, other: AnyTensor | complex) -> AnyTensor:
@@ -50,7 +56,10 @@ def combine(name: str, formula: Formula, x: AnyTensor | complex, other: AnyTenso
         value = x._value
         if type(other) is Tensor:
             if other.device is x.device and other._value.dtype is value.dtype:
-                shape = x.shape if x.shape is other.shape else _joint_shape(name, len(x.shape), *x.shape, *other.shape)
+                if (shape := x.shape) is not other.shape:
+                    shape, grows = _joint_shape(name, len(shape), *shape, *other.shape)
+                    if grows and CONTEXT.capture is None:  # eager work is compiled if an operand is large
+                        value = broadcast(value, sizes_of(shape))
                 if shape:
                     return result(formula(value, other._value), shape, x)
                 return _scalar(formula, value, other._value, x)
