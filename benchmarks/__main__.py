@@ -33,7 +33,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--only", type=_runners, default=list(RUNNERS), help=f"some of {','.join(RUNNERS)}")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--seed", type=int, help="add 'drawn' and 'drawn-loops', at sizes drawn from this seed")
-    parser.add_argument("--rounds", type=int, default=1, help="of which the best time counts, for a noisy machine")
+    parser.add_argument("--rounds", type=int, default=1, help="of which the median counts, for a noisy machine")
     parser.add_argument("--list", action="store_true", help="print the rows' names and stop")
     parser.add_argument("--cache", type=Path, help="keep torch.compile's code and the ONNX files here")
     parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2, and leave out ONNX Runtime")

@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from statistics import median
 
 from . import avx2
 from .row import RUNNERS, Row
@@ -30,7 +32,8 @@ class Session:
     avx2: bool
 
     def measure(self, rows: list[Row]) -> dict[str, dict[str, Measurement]]:
-        """By row and runner: the best time of all rounds, and otherwise what the first one found."""
+        """By row and runner: the median time of the rounds, and otherwise what the first one found."""
+        times = defaultdict[tuple[str, str], list[float]](list)
         found: dict[str, dict[str, Measurement]] = {row.name: {} for row in rows}
         groups = [[row] for row in rows] if rows[0].alone else [rows]
         for _, group, runner in product(range(self.rounds), groups, self.runners):
@@ -39,7 +42,8 @@ class Session:
                 with _busy_core() if group[0].busy else nullcontext():
                     for name, new in zip(names, self._run(runner, names)):
                         kept = found[name].setdefault(runner, new)
-                        kept.seconds, kept.error = min(kept.seconds, new.seconds), kept.error or new.error
+                        times[name, runner].append(new.seconds)
+                        kept.seconds, kept.error = median(times[name, runner]), kept.error or new.error
         _show_progress("")
         return found
 

@@ -63,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.starting", description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--against", type=Path, help="another checkout of shapetensor, timed without a cache")
-    parser.add_argument("--rounds", type=int, default=3, help="of which the best time counts")
+    parser.add_argument("--rounds", type=int, default=3, help="of which the median counts")
     options = parser.parse_args()
     lines = [["First step", "Other checkout", "Empty cache", "Warm cache"]]
     for row in options.rows:
@@ -75,8 +75,8 @@ def main() -> None:
                     found.append(_in_a_process(row, Path(__file__).parents[1], cache))
         if len({loss for *_, loss in colds + warms}) > 1:
             raise SystemExit(f"{row}: the cache changed the loss")
-        best = (np.min(found, axis=0) if found else None for found in (others, colds, warms))
-        lines.append([row, *("" if one is None else f"{duration(one[0])} ({duration(one[1])})" for one in best)])
+        middle = (np.median(found, axis=0) if found else None for found in (others, colds, warms))
+        lines.append([row, *("" if one is None else f"{duration(one[0])} ({duration(one[1])})" for one in middle)])
     print(table(lines))
 
 
