@@ -100,7 +100,8 @@ class Family:
         return None
 
     def shrunk(self, machine):
-        """The smallest family found that still fails."""
+        """The smallest family found that fails in the same way: a wrong result must not shrink to a rounding."""
+        is_rounding = OTHER_BITS in (self.mismatch(machine) or "")
         fewer = (
             self.members[:at] + self.members[at + 1 :] for at in range(len(self.members) * (len(self.members) > 1))
         )
@@ -109,7 +110,8 @@ class Family:
             is_less = len(members) < len(self.members) or 0 < size_of(members[0]) < size_of(self.members[0])
             with suppress(InDoubt):
                 is_family = all(_outline(one) == _outline(members[0]) for one in members)
-                if is_less and is_family and Family(members).mismatch(machine):
+                problem = is_less and is_family and Family(members).mismatch(machine)
+                if problem and (OTHER_BITS in problem) == is_rounding:
                     return Family(members).shrunk(machine)
         return self
 
